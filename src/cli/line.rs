@@ -1,0 +1,307 @@
+//! The step before clap: adapter spellings become `--name=value`, going by clap's own definitions.
+//!
+//! No message made here repeats a value or a stray word, since either may be a password.
+
+use std::collections::VecDeque;
+use std::path::PathBuf;
+
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Arg, Command, FromArgMatches};
+
+use super::words;
+use crate::error::{Error, Result, nearest};
+use crate::trace::{self, Level};
+
+/// The flags whose values the trace leaves out.
+const PRIVATE: [&str; 9] =
+    ["host", "p", "password", "sslpemkeypassword", "arg", "argjson", "header", "post", "exec"];
+
+#[derive(Clone)]
+struct Flag {
+    /// Its long name in clap.
+    name: String,
+    value: Option<String>,
+}
+
+#[derive(Clone)]
+struct Trace {
+    level: Level,
+    append: bool,
+    file: Option<String>,
+}
+
+/// The words of a command line, sorted out.
+#[derive(Clone, Default)]
+pub struct Line {
+    flags: Vec<Flag>,
+    pub operands: Vec<String>,
+    trace: Option<Trace>,
+    pub wants_help: bool,
+    /// The first mistake. Reading goes on past it, so that the trace can still be opened.
+    mistake: Option<Error>,
+}
+
+fn names(arg: &Arg) -> impl Iterator<Item = &str> {
+    arg.get_long().into_iter().chain(arg.get_all_aliases().unwrap_or_default())
+}
+
+/// The spellings that help and messages show, shortest first.
+pub fn spellings(arg: &Arg) -> Vec<String> {
+    let names = arg.get_long().into_iter().chain(arg.get_visible_aliases().unwrap_or_default());
+    let mut spellings: Vec<_> = names.map(|name| format!("-{}", name.to_uppercase())).collect();
+    spellings.sort_by_key(String::len);
+    spellings
+}
+
+/// `-name`, `--name` or either with `=value`.
+fn split_flag(word: &str) -> Option<(&str, Option<&str>)> {
+    let bare = word
+        .strip_prefix("--")
+        .or_else(|| word.strip_prefix('-'))
+        .filter(|bare| !bare.is_empty())?;
+    Some(bare.split_once('=').map_or((bare, None), |(name, value)| (name, Some(value))))
+}
+
+/// `T`, `TV+`, `T+E`, `TRACEVERBOSE`…
+fn trace_flag(name: &str) -> Option<Trace> {
+    let name = name.to_uppercase();
+    let rest = name.strip_prefix("TRACE").or_else(|| name.strip_prefix('T'))?;
+    let level = rest.strip_prefix('+').or_else(|| rest.strip_suffix('+'));
+    let append = level.is_some();
+    let level = match level.unwrap_or(rest) {
+        "" => Level::Info,
+        "V" | "VERBOSE" => Level::Verbose,
+        "E" | "ERROR" => Level::Error,
+        _ => return None,
+    };
+    Some(Trace { level, append, file: None })
+}
+
+fn find<'a>(command: &'a Command, name: &str) -> Option<&'a Arg> {
+    // Only the verbs that stand in for mongo-tools have `--username`; there `-p` is the password.
+    let speaks_tools =
+        || command.get_arguments().any(|arg| names(arg).any(|name| name == "username"));
+    let name = if name == "p" && speaks_tools() { "password" } else { name };
+    command.get_arguments().find(|arg| names(arg).any(|known| known.eq_ignore_ascii_case(name)))
+}
+
+fn spells_flag(command: &Command, word: &str) -> bool {
+    split_flag(word)
+        .is_some_and(|(name, _)| find(command, name).is_some() || trace_flag(name).is_some())
+}
+
+/// Windows `cmd` passes single quotes on.
+fn without_cmd_quotes(word: String) -> String {
+    let inner = word.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+    inner.filter(|inner| inner.starts_with(['{', '['])).map_or_else(|| word.clone(), str::to_owned)
+}
+
+impl Line {
+    pub fn read(command: &Command, words: Vec<String>) -> Self {
+        let mut line = Self {
+            wants_help: words.len() == 1 && words[0].eq_ignore_ascii_case("-h"),
+            ..Self::default()
+        };
+        let is_sole = words.len() == 1;
+        let mut words = VecDeque::from(words);
+        let mut may_split = true;
+        while let Some(word) = words.pop_front() {
+            let first = word.split_whitespace().next().unwrap_or_default();
+            let is_whole_line =
+                first != word && spells_flag(command, first) && (is_sole || !first.contains('='));
+            let read = if is_whole_line && std::mem::take(&mut may_split) {
+                words::split(&word)
+                    .map(|parts| parts.into_iter().rev().for_each(|part| words.push_front(part)))
+            } else if word == "--" {
+                line.operands.extend(words.drain(..));
+                Ok(())
+            } else if let Some((name, value)) = split_flag(&word) {
+                line.read_flag(command, name, value.map(str::to_owned), &mut words)
+            } else {
+                line.operands.push(without_cmd_quotes(word));
+                Ok(())
+            };
+            line.mistake = line.mistake.or(read.err());
+        }
+        line
+    }
+
+    fn read_flag(
+        &mut self,
+        command: &Command,
+        name: &str,
+        attached: Option<String>,
+        words: &mut VecDeque<String>,
+    ) -> Result<()> {
+        if name.eq_ignore_ascii_case("help") || name == "?" {
+            self.wants_help = true;
+            return Ok(());
+        }
+        if let Some(trace) = trace_flag(name) {
+            let is_data = |word: &String| {
+                word.starts_with(['-', '{', '[', '\''])
+                    || word.starts_with("file:")
+                    || word.contains("(\"")
+            };
+            let file = attached.or_else(|| words.pop_front_if(|word| !is_data(word)));
+            self.trace = Some(Trace { file: file.filter(|file| !file.is_empty()), ..trace });
+            return Ok(());
+        }
+        let arg = find(command, name).ok_or_else(|| unknown(command, name))?;
+        let shown = format!("-{}", name.to_uppercase());
+        let name = arg.get_long().unwrap_or_default().to_owned();
+        let value = match attached {
+            None if !arg.get_action().takes_values() => None,
+            Some(_) if !arg.get_action().takes_values() => {
+                return Err(Error::usage(format!("{shown} takes no value")));
+            }
+            Some(value) => Some(value),
+            None => {
+                Some(words.pop_front_if(|word| !spells_flag(command, word)).ok_or_else(|| {
+                    Error::usage(format!("{shown} needs a value. Is a shell variable empty?")).then(
+                        format_args!("To pass a value that spells a flag, write --{name}=VALUE"),
+                    )
+                })?)
+            }
+        };
+        if value.as_ref().is_some_and(|value| value.is_empty()) {
+            return Err(Error::usage(format!(
+                "the value of {shown} is empty. Is a shell variable not set?"
+            )));
+        }
+        let is_private = PRIVATE.contains(&name.as_str());
+        self.flags.push(Flag {
+            name,
+            value: if is_private { value } else { value.map(without_cmd_quotes) },
+        });
+        Ok(())
+    }
+
+    fn value(&self, name: &str) -> Option<&str> {
+        self.flags.iter().find(|flag| flag.name == name)?.value.as_deref()
+    }
+
+    /// Takes a flag out and returns its value.
+    pub fn take(&mut self, name: &str) -> Option<String> {
+        let place = self.flags.iter().position(|flag| flag.name == name)?;
+        self.flags.remove(place).value
+    }
+
+    pub fn set_default(&mut self, name: &str, value: String) {
+        if self.value(name).is_none() {
+            self.flags.push(Flag { name: name.to_owned(), value: Some(value) });
+        }
+    }
+
+    /// Adds the flags of `defaults` that this line does not have itself.
+    pub fn inherit(&mut self, defaults: &Self) {
+        let is_port =
+            |flag: &Flag| flag.value.as_ref().is_some_and(|value| value.parse::<u16>().is_ok());
+        let replaces = |own: &Flag, default: &Flag| match (own.name.as_str(), default.name.as_str())
+        {
+            ("arg" | "argjson", _) => false,
+            // One `-P` may be the port and the other the password.
+            ("p", "p") => is_port(own) == is_port(default),
+            ("password" | "pswdfile", "p") => !is_port(default),
+            ("password" | "pswdfile", "password" | "pswdfile") => true,
+            (own, default) => own == default,
+        };
+        let inherited = defaults
+            .flags
+            .iter()
+            .filter(|default| !self.flags.iter().any(|own| replaces(own, default)));
+        // Defaults go first, so that of two arguments with one name the line's own wins.
+        self.flags = inherited.chain(&self.flags).cloned().collect();
+    }
+
+    /// Opens the trace, if the line asks for one, and traces the line.
+    pub fn start_trace(&self, verb: &str) -> Result<()> {
+        if let Some(Trace { level, append, file }) = &self.trace {
+            let folder = PathBuf::from(self.value("mapdir").unwrap_or_default());
+            trace::open(&folder.join(file.as_deref().unwrap_or("m4mongo.mtr")), *level, *append)?;
+        }
+        trace::info(format_args!("{verb}{self}"));
+        Ok(())
+    }
+
+    /// Has clap check and type the flags.
+    pub fn parse<T: FromArgMatches>(&self, command: &mut Command) -> Result<T> {
+        self.mistake.clone().map_or(Ok(()), Err)?;
+        let words = self.flags.iter().map(|Flag { name, value }| match value {
+            Some(value) => format!("--{name}={value}"),
+            None => format!("--{name}"),
+        });
+        let parsed = command
+            .try_get_matches_from_mut(words)
+            .and_then(|mut matches| T::from_arg_matches_mut(&mut matches));
+        parsed.map_err(|error| explain(command, &error))
+    }
+}
+
+impl std::fmt::Display for Line {
+    /// For the trace. Values are left out after a mistake, when they may have slipped out of place.
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        for Flag { name, value } in &self.flags {
+            write!(f, " -{}", name.to_uppercase())?;
+            match value {
+                Some(value)
+                    if PRIVATE.contains(&name.as_str())
+                        || self.mistake.is_some()
+                        || value.contains('@') && value.contains("://") =>
+                {
+                    f.write_str(" ***")?;
+                }
+                Some(value) => write!(f, " {value:.500}")?,
+                None => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unknown(command: &Command, name: &str) -> Error {
+    let known: Vec<_> =
+        command.get_arguments().flat_map(names).filter(|known| known.len() > 1).collect();
+    let near = nearest(name, known).unwrap_or_default().to_uppercase();
+    // mysql's `-pSECRET`, or a password that starts with a dash, must not be echoed.
+    let is_a_slip =
+        name.len() <= 2 || strsim::damerau_levenshtein(&name.to_uppercase(), &near) <= 2;
+    let is_a_word =
+        name.bytes().all(|byte| byte.is_ascii_alphabetic()) && !name.starts_with(['p', 'P']);
+    let shown = if is_a_slip || is_a_word { format!(" -{name}") } else { String::new() };
+    Error::usage(format!(
+        "unknown flag{shown}; the nearest is -{near}. `mongopipe {} --help` lists them",
+        command.get_name()
+    ))
+}
+
+/// clap's complaint in adapter spelling, without the value.
+fn explain(command: &Command, error: &clap::Error) -> Error {
+    let spelt = |kind| {
+        let long = error.get(kind)?.to_string();
+        let long = long.trim_start_matches('-').split([' ', '=', ',']).next()?.to_owned();
+        spellings(find(command, &long)?)
+            .into_iter()
+            .find(|spelling| spelling.len() > 2 || long.len() == 1)
+    };
+    let flag = spelt(ContextKind::InvalidArg).unwrap_or_else(|| "a flag".into());
+    Error::usage(match error.kind() {
+        ErrorKind::ArgumentConflict => match spelt(ContextKind::PriorArg)
+            .filter(|other| *other != flag)
+        {
+            Some(other) => format!("{flag} cannot be used with {other}"),
+            None => format!("{flag} is given twice, or with a flag that it cannot be used with"),
+        },
+        ErrorKind::InvalidValue => {
+            format!(
+                "{flag} must be one of: {}",
+                error.get(ContextKind::ValidValue).map(ToString::to_string).unwrap_or_default()
+            )
+        }
+        ErrorKind::MissingRequiredArgument => format!("{flag} is needed too"),
+        _ => match std::error::Error::source(error) {
+            Some(cause) => format!("the value of {flag} is not valid: {cause}"),
+            None => format!("{flag}: {}", error.kind()),
+        },
+    })
+}

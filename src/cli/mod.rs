@@ -1,0 +1,135 @@
+//! From words to checked, typed options. Nothing below this module sees a flag.
+
+mod adapter;
+mod connection;
+mod help;
+mod line;
+mod query;
+mod rule;
+mod rule_syntax;
+mod values;
+mod words;
+
+use std::ffi::OsString;
+
+use adapter::{AdapterFlags, Function, Request};
+use clap::{Arg, Args, Command, ValueEnum};
+use line::Line;
+
+use crate::command::Job;
+use crate::command::adapter::Data;
+use crate::error::{Error, Result, nearest};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Verb {
+    Get,
+    Put,
+    Rule,
+}
+
+const VERBS: [(&str, Verb); 3] = [("get", Verb::Get), ("put", Verb::Put), ("rule", Verb::Rule)];
+
+impl Verb {
+    fn name(self) -> &'static str {
+        VERBS.iter().find(|(_, verb)| *verb == self).map_or("", |(name, _)| name)
+    }
+
+    fn named(name: &str) -> Result<Self> {
+        let found = VERBS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
+        found.map(|(_, verb)| *verb).ok_or_else(|| {
+            let near = nearest(name, VERBS.map(|(name, _)| name)).unwrap_or_default();
+            Error::usage(format!("the first word must be a verb; the nearest is `{near}`. `mongopipe --help` lists them"))
+        })
+    }
+
+    /// Built only for the verb that runs, to keep start-up short.
+    fn command(self) -> Command {
+        let bare = Command::new(self.name()).no_binary_name(true).disable_help_flag(true);
+        let (command, about, usage) = match self {
+            Self::Get => (
+                AdapterFlags::augment_args(bare),
+                "Fetch documents as JSON; update, delete or claim them",
+                "Usage: mongopipe get -DB NAME -C NAME [FLAGS] [DATA]\n\n  \
+                 mongopipe get -DB zoo -C staff -Q '{job: \"vet\"}' -QTY S\n  \
+                 mongopipe get -DB zoo -C jobs -Q '{}' -SORT '{_id: 1}' -ONE -DELETE -LSN 30",
+            ),
+            Self::Put => (
+                AdapterFlags::augment_args(bare),
+                "Insert, update or delete documents, all or nothing",
+                "Usage: mongopipe put -DB NAME -C NAME [FLAGS] [DATA]\n\
+                 DATA is JSON, a file: URL, or - for standard input, which is the default.\n\n  \
+                 mongopipe put -DB zoo -C staff '[{name: \"Ada\", job: \"vet\"}]'\n  \
+                 mongopipe put -DB zoo -C staff -Q '{job: \"vet\"}' -UPDATE '{$inc: {salary: 2000}}'",
+            ),
+            Self::Rule => (
+                AdapterFlags::augment_args(
+                    bare.arg(
+                        Arg::new("file")
+                            .long("file")
+                            .value_name("FILE")
+                            .action(clap::ArgAction::Set)
+                            .help("Read the rules from a file"),
+                    ),
+                ),
+                "Run GET(...) and PUT(...) map rules in one transaction",
+                "Usage: mongopipe rule [FLAGS] TEXT | -FILE FILE\nFlags are defaults for each rule.\n\n  \
+                 mongopipe rule -DB zoo 'GET(\"MONGO\", \"-C staff -Q {job: 1} -SDF\")'",
+            ),
+        };
+        command.about(about).before_help(usage)
+    }
+}
+
+pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
+    let words: Result<Vec<_>, _> = arguments.map(OsString::into_string).collect();
+    let mut words = words.map_err(|_| Error::usage("an argument is not valid UTF-8"))?;
+    let show = |text: String| Ok(Job::Show(text.into_bytes()));
+    let overview = || help::overview(VERBS.iter().map(|(_, verb)| verb.command()));
+    if words.is_empty() {
+        return Err(Error::usage("a verb is needed").then(overview().trim_end()));
+    }
+    let first = words.remove(0);
+    let verb = match (first.trim_start_matches('-').to_lowercase().as_str(), &words[..]) {
+        ("help" | "h" | "?", []) => return show(overview()),
+        ("help", [verb]) => return show(help::of_verb(&Verb::named(verb)?.command())),
+        ("version" | "v", []) => return show(format!("mongopipe {}\n", env!("CARGO_PKG_VERSION"))),
+        ("completions", shell) => return completions(shell),
+        _ => Verb::named(&first)?,
+    };
+    let mut command = verb.command();
+    let line = Line::read(&command, words);
+    if line.wants_help {
+        return show(help::of_verb(&command));
+    }
+    if verb != Verb::Rule {
+        line.start_trace(verb.name())?;
+    }
+    match verb {
+        Verb::Rule => rule::parse(line).map(Job::Adapter),
+        Verb::Get | Verb::Put => {
+            let flags: AdapterFlags = line.parse(&mut command)?;
+            let function = if verb == Verb::Get { Function::Get } else { Function::Put };
+            let data = adapter::data_among(line.operands)?.map(Data::Given);
+            Ok(Job::Adapter(vec![flags.into_call(Request {
+                function,
+                data,
+                rule: None,
+                is_nested: false,
+            })?]))
+        }
+    }
+}
+
+fn completions(words: &[String]) -> Result<Job> {
+    let shell = words
+        .first()
+        .filter(|_| words.len() == 1)
+        .and_then(|name| clap_complete::Shell::from_str(name, true).ok());
+    let shell = shell.ok_or_else(|| {
+        Error::usage("name one shell: mongopipe completions bash|zsh|fish|powershell|elvish")
+    })?;
+    let mut program = Command::new("mongopipe").subcommands(VERBS.map(|(_, verb)| verb.command()));
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut program, "mongopipe", &mut script);
+    Ok(Job::Show(script))
+}

@@ -1,0 +1,168 @@
+//! The values of flags: numbers, durations, JSON and `file:` URLs.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use percent_encoding::percent_decode_str;
+
+use crate::command::adapter::{Expect, Listen};
+use crate::error::{Error, IoContext, Result};
+use crate::format::json::{self, Dialect, OwnedValue, Style};
+use crate::format::raw::{self, Value};
+use crate::format::text;
+use crate::retry::RetryPolicy;
+
+/// What a value must look like. It never repeats the value.
+pub type Form<T> = std::result::Result<T, &'static str>;
+
+#[derive(Clone, Copy, Debug, clap::ValueEnum)]
+pub enum StyleName {
+    Relaxed,
+    Exact,
+    Canonical,
+    Plain,
+}
+
+impl From<StyleName> for Style {
+    fn from(name: StyleName) -> Self {
+        match name {
+            StyleName::Relaxed => Self::Relaxed,
+            StyleName::Exact => Self::Exact,
+            StyleName::Canonical => Self::Canonical,
+            StyleName::Plain => Self::Plain,
+        }
+    }
+}
+
+pub fn count(text: &str) -> Form<u64> {
+    text.parse::<i64>()
+        .ok()
+        .and_then(|count| count.try_into().ok())
+        .ok_or("expected a whole number, 0 or more")
+}
+
+pub fn port(text: &str) -> Form<u16> {
+    text.parse().ok().filter(|port| *port > 0).ok_or("expected a port from 1 to 65535")
+}
+
+pub fn seconds(text: &str) -> Form<Duration> {
+    const TEN_YEARS: f64 = 3.2e8;
+    let seconds = text.parse().ok().filter(|seconds| (0.0..TEN_YEARS).contains(seconds));
+    seconds.map(Duration::from_secs_f64).ok_or("expected a number of seconds")
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Quantity {
+    All,
+    AtMost(u64),
+}
+
+pub fn quantity(text: &str) -> Form<Quantity> {
+    match count(text) {
+        Ok(count @ 1..) => Ok(Quantity::AtMost(count)),
+        _ if text.eq_ignore_ascii_case("s") => Ok(Quantity::All),
+        _ => Err("expected a number from 1 up, or S for all"),
+    }
+}
+
+pub fn listen(text: &str) -> Form<Listen> {
+    match seconds(text) {
+        Ok(Duration::ZERO) => Ok(Listen::No),
+        Ok(wait) => Ok(Listen::For(wait)),
+        _ if text.eq_ignore_ascii_case("s") => Ok(Listen::Forever),
+        _ => Err("expected a number of seconds, or S for no end"),
+    }
+}
+
+pub fn expect(text: &str) -> Form<Expect> {
+    let expect = text.strip_suffix('+').map_or_else(
+        || count(text).map(Expect::Exactly),
+        |least| count(least).map(Expect::AtLeast),
+    );
+    expect.map_err(|_| "expected n, or n+ for at least n")
+}
+
+pub fn retry(text: &str) -> Form<RetryPolicy> {
+    const FORM: &str = "expected 'retryInterval=SECONDS, maxRetries=N'";
+    let mut policy = RetryPolicy::default();
+    for setting in text.split(',') {
+        let (name, value) = setting.split_once('=').ok_or(FORM)?;
+        match name.trim().to_lowercase().as_str() {
+            "retryinterval" => {
+                policy.interval = Some(seconds(value.trim().trim_end_matches('s')).or(Err(FORM))?)
+            }
+            "maxretries" => policy.max_retries = Some(value.trim().parse().or(Err(FORM))?),
+            _ => return Err(FORM),
+        }
+    }
+    Ok(policy)
+}
+
+pub fn named(text: &str) -> Form<(String, String)> {
+    let pair = text.split_once('=').filter(|(name, _)| !name.is_empty());
+    pair.map(|(name, value)| (name.to_owned(), value.to_owned())).ok_or("expected name=value")
+}
+
+/// `a, b.c` as its names.
+pub fn names(flag: &str, text: &str) -> Result<Vec<String>> {
+    let names: Vec<_> = text.split(',').map(|name| name.trim().to_owned()).collect();
+    if names.iter().any(|name| name.is_empty() || name.contains('\0')) {
+        return Err(Error::usage(format!("{flag} has an empty name")));
+    }
+    Ok(names)
+}
+
+/// The path of a `file:` URL. The adapter's are often relative (`file://q.json`), which the
+/// `url` crate would read as a host.
+pub fn file_url(text: &str, folder: &Path) -> Option<PathBuf> {
+    let rest = text.get(5..).filter(|_| text[..5].eq_ignore_ascii_case("file:"))?;
+    let path = rest
+        .strip_prefix("//localhost")
+        .filter(|path| path.starts_with('/'))
+        .or(rest.strip_prefix("//"))
+        .unwrap_or(rest);
+    let after_drive = |path: &&str| cfg!(windows) && path.as_bytes().get(1) == Some(&b':');
+    let path = path.strip_prefix('/').filter(after_drive).unwrap_or(path);
+    Some(folder.join(&*percent_decode_str(path).decode_utf8_lossy()))
+}
+
+/// The value of a flag that takes JSON, or a `file:` URL of JSON.
+pub fn json(flag: &str, text: &str, folder: &Path) -> Result<OwnedValue> {
+    match file_url(text, folder) {
+        Some(path) => json_file(flag, &path),
+        None => {
+            typed_json(text, Dialect::Query).map_err(|error| Error::usage(error.message).at(flag))
+        }
+    }
+}
+
+pub fn json_file(flag: &str, path: &Path) -> Result<OwnedValue> {
+    let place = format!("{flag} {}", path.display());
+    let text = text::read_file(path).cannot(format_args!("read {place}"))?;
+    parse(&text, Dialect::Query).map_err(|error| Error::usage(error.message).at(place))
+}
+
+/// JSON that passed through a shell, where double quotes turn `"$gt"` into `""`.
+pub fn typed_json(text: &str, dialect: Dialect) -> Result<OwnedValue> {
+    fn has_empty_key(value: Value) -> bool {
+        value.is_container()
+            && raw::elements(value.bytes).any(|(key, value)| key.is_empty() || has_empty_key(value))
+    }
+    let value = parse(text, dialect)?;
+    if has_empty_key(value.view()) {
+        return Err(Error::usage(
+            "a field name is empty. If the shell replaced a $word, put the JSON in single quotes",
+        ));
+    }
+    Ok(value)
+}
+
+pub fn parse(text: &str, dialect: Dialect) -> Result<OwnedValue> {
+    if text.trim().is_empty() {
+        return Err(Error::usage("it is empty"));
+    }
+    json::parse_value(text, dialect).map_err(|error| {
+        let message = error.to_string();
+        if error.is_missing_key() { Error::usage(message) } else { Error::input(message) }
+    })
+}

@@ -1,0 +1,130 @@
+//! The documents of an insert, parsed and set aside before anything is written.
+
+use std::fs::File;
+use std::io::{Cursor, IsTerminal, Read};
+
+use tokio::sync::mpsc;
+
+use super::call::{Input, Source};
+use crate::batch::Origin;
+use crate::error::{Error, IoContext, Kind, Result};
+use crate::format::json::{Reader, Step};
+use crate::format::raw::{self, Value};
+use crate::format::text;
+use crate::mongo::arguments::Context;
+use crate::mongo::update::is_operators;
+use crate::spool::Spool;
+use crate::trace;
+
+impl Source {
+    /// The text as UTF-8.
+    pub fn open(&self) -> Result<Box<dyn Read + '_>> {
+        let bytes: Box<dyn Read> = match self {
+            Self::Text(text) => Box::new(Cursor::new(text)),
+            Self::File(path) => {
+                Box::new(File::open(path).cannot(format_args!("read {}", path.display()))?)
+            }
+            Self::Stdin => {
+                if std::io::stdin().is_terminal() {
+                    trace::note("reading JSON from standard input; Ctrl-D ends it");
+                }
+                Box::new(std::io::stdin().lock())
+            }
+        };
+        text::to_utf8(bytes, None).cannot(format_args!("read {self}"))
+    }
+
+    /// Whether the first document is update operators. Errors show when the text is read in full.
+    pub fn starts_with_operators(&self) -> bool {
+        let mut first = Vec::new();
+        let step = self.open().and_then(|text| Reader::new(text).next(&mut first));
+        step.is_ok() && raw::first_key(&first).is_some_and(|key| key.starts_with(b"$"))
+    }
+}
+
+impl std::fmt::Display for Source {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Text(_) => f.write_str("the data"),
+            Self::File(path) => path.display().fmt(f),
+            Self::Stdin => f.write_str("standard input"),
+        }
+    }
+}
+
+pub enum Documents {
+    Json(Input),
+    Fetched(Spool),
+}
+
+/// Documents that are written together.
+#[derive(Default)]
+pub struct Unit {
+    pub documents: Spool,
+    /// What ended the input straight after them.
+    pub failure: Option<Error>,
+}
+
+impl Documents {
+    /// Reads on a thread of its own, into units of at most `size` documents.
+    pub fn into_units(self, size: u64) -> mpsc::Receiver<Unit> {
+        let (queue, units) = mpsc::channel(1);
+        std::thread::spawn(move || {
+            let mut unit = Unit::default();
+            let read = self.for_each(|document, origin| {
+                unit.documents.push(document, origin)?;
+                if unit.documents.count() == size {
+                    queue
+                        .blocking_send(std::mem::take(&mut unit))
+                        .map_err(|_| Error::interrupted())?;
+                }
+                Ok(())
+            });
+            unit.failure = read.err();
+            // The receiver is gone only if the run has failed already.
+            let _ = queue.blocking_send(unit);
+        });
+        units
+    }
+
+    fn for_each(self, mut take: impl FnMut(&[u8], Origin) -> Result<()>) -> Result<()> {
+        match self {
+            Self::Json(input) => read_json(&input, take),
+            Self::Fetched(mut spool) => spool.batches()?.try_for_each(|batch| {
+                let batch = batch?;
+                (0..batch.len())
+                    .try_for_each(|index| take(batch.document(index), batch.origin(index)))
+            }),
+        }
+    }
+}
+
+fn read_json(input: &Input, mut take: impl FnMut(&[u8], Origin) -> Result<()>) -> Result<()> {
+    let mut reader = Reader::new(input.source.open()?);
+    let mut document = Vec::new();
+    for number in 0.. {
+        let placed =
+            |error: Error| error.at(format_args!("{}, document {}", input.source, number + 1));
+        document.clear();
+        let line = match reader.next(&mut document).map_err(placed)? {
+            Step::Document { line } => line,
+            Step::Malformed { error, .. } => return Err(placed(Error::input(error.to_string()))),
+            Step::End => break,
+        };
+        if is_operators(&document) {
+            return Err(placed(Error::new(
+                Kind::Usage,
+                "these are update operators; to apply them, add -UPDATE and -Q",
+            )));
+        }
+        if !input.arguments.is_empty() {
+            document = input
+                .arguments
+                .fill(Value::document(&document), Context::Literal)
+                .map_err(placed)?
+                .bytes;
+        }
+        take(&document, Origin { number, line })?;
+    }
+    Ok(())
+}

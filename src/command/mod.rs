@@ -1,0 +1,30 @@
+//! The verbs. Each takes checked options, picks a source and a sink, and joins them.
+
+pub mod adapter;
+
+use std::io::Write;
+
+use crate::error::{IoContext, Result};
+use crate::format::print::WRITING;
+
+/// A command line, understood.
+pub enum Job {
+    /// Help, the version or completions.
+    Show(Vec<u8>),
+    /// `get`, `put` or `rule`.
+    Adapter(Vec<adapter::Call>),
+}
+
+impl Job {
+    pub async fn run(self) -> Result<()> {
+        match self {
+            Self::Show(text) => std::io::stdout().write_all(&text).cannot(WRITING),
+            Self::Adapter(calls) => adapter::run(calls).await,
+        }
+    }
+}
+
+/// Prints a line of data.
+fn print_line(line: impl std::fmt::Display) -> Result<()> {
+    writeln!(std::io::stdout(), "{line}").cannot(WRITING)
+}

@@ -1,0 +1,19 @@
+//! JSON to BSON and back, directly, with no document tree in between.
+
+mod fault;
+mod parse;
+mod path;
+mod pretty;
+mod recover;
+mod scan;
+mod shell;
+mod stream;
+mod wrapper;
+mod write;
+
+pub use fault::SyntaxError;
+pub use parse::{Dialect, OwnedValue, parse_value};
+pub use path::RecordPath;
+pub use pretty::indent;
+pub use stream::{Reader, Step};
+pub use write::{Style, Unprintable, Writer, describe};

@@ -1,0 +1,8 @@
+//! Bytes to BSON and back. Nothing here knows about flags or the network.
+
+pub mod date;
+pub mod json;
+pub mod print;
+pub mod raw;
+pub mod text;
+pub mod window;

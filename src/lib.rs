@@ -1,0 +1,40 @@
+//! mongopipe moves data in and out of MongoDB. `docs/architecture.md` is the map of this crate.
+
+pub mod batch;
+pub mod cli;
+pub mod command;
+pub mod connect;
+pub mod error;
+pub mod files;
+pub mod format;
+pub mod mongo;
+pub mod retry;
+pub mod signal;
+pub mod spool;
+pub mod trace;
+
+use std::ffi::OsString;
+
+use error::{Error, IoContext, Result};
+
+/// Runs one command line, given without the program's name.
+pub fn run(arguments: impl Iterator<Item = OsString>) -> Result<()> {
+    let job = cli::parse(arguments)?;
+    // One thread does the network and starts quickly; parsing and printing get threads of their own.
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start")?;
+    let outcome = runtime.block_on(async {
+        signal::listen()?;
+        let outcome = tokio::select! {
+            outcome = job.run() => outcome,
+            () = signal::cancelled() => Err(Error::interrupted()),
+        };
+        if outcome.is_err() {
+            mongo::server::close_all().await;
+        }
+        outcome
+    });
+    // Dropping it would wait for threads that are blocked on standard input.
+    std::mem::forget(runtime);
+    outcome
+}

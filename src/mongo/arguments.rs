@@ -1,0 +1,108 @@
+//! Filling `{"$arg": "name"}` with values from the command line, in BSON, so that a value
+//! can never change the shape of a query.
+
+use std::collections::HashMap;
+
+use crate::error::{Error, Result};
+use crate::format::json::OwnedValue;
+use crate::format::raw::{self, Value, kind};
+
+#[derive(Clone, Debug)]
+pub enum Argument {
+    /// Always a literal string.
+    Text(String),
+    Json(OwnedValue),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Arguments(pub HashMap<String, Argument>);
+
+/// What the server makes of a string at some place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    /// Stored data, update operators, or the inside of `$literal`.
+    Literal,
+    Query,
+    /// An aggregation expression, where `"$name"` reads a field.
+    Expression,
+    JavaScript,
+}
+
+impl Context {
+    fn inside(self, parent: &[u8], key: &[u8]) -> Self {
+        match (self, parent, key) {
+            (Self::Query, _, b"$where") => Self::JavaScript,
+            (Self::Expression, b"$function", b"body") => Self::JavaScript,
+            (
+                Self::Expression,
+                b"$accumulator",
+                b"init" | b"accumulate" | b"merge" | b"finalize",
+            ) => Self::JavaScript,
+            (Self::Query, _, b"$expr") => Self::Expression,
+            (Self::Expression, _, b"$match" | b"$elemMatch")
+            | (Self::Expression, b"$geoNear", b"query")
+            | (Self::Expression, b"$graphLookup", b"restrictSearchWithMatch") => Self::Query,
+            (Self::Expression, _, b"$literal") => Self::Literal,
+            _ => self,
+        }
+    }
+}
+
+impl Arguments {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn fill(&self, value: Value, context: Context) -> Result<OwnedValue> {
+        let mut bytes = Vec::new();
+        let kind = self.push(value, b"", context, &mut bytes)?;
+        Ok(OwnedValue { kind, bytes })
+    }
+
+    /// Appends `value`, which stands under the key `parent`, and returns its type.
+    fn push(&self, value: Value, parent: &[u8], context: Context, out: &mut Vec<u8>) -> Result<u8> {
+        if let Some(name) = value.as_document().and_then(|document| raw::get(document, "$arg")) {
+            let name = name.as_str().filter(|_| value.items().count() == 1);
+            let name =
+                name.ok_or_else(|| Error::usage(r#"an argument is written {"$arg": "name"}"#))?;
+            return self.push_argument(name, context, out);
+        }
+        if !value.is_container() {
+            out.extend_from_slice(value.bytes);
+            return Ok(value.kind);
+        }
+        let start = raw::open(out);
+        for (key, member) in raw::elements(value.bytes) {
+            let kind_at = out.len();
+            raw::put_key(out, 0, key);
+            out[kind_at] = self.push(member, key, context.inside(parent, key), out)?;
+        }
+        raw::close(out, start);
+        Ok(value.kind)
+    }
+
+    fn push_argument(&self, name: &str, context: Context, out: &mut Vec<u8>) -> Result<u8> {
+        match self.0.get(name) {
+            None => Err(Error::usage(format!(
+                "the argument {name} has no value; give -ARG {name}=TEXT or -ARGJSON {name}=JSON"
+            ))),
+            Some(Argument::Json(value)) => {
+                out.extend_from_slice(&value.bytes);
+                Ok(value.kind)
+            }
+            Some(Argument::Text(_)) if context == Context::JavaScript => Err(Error::usage(
+                format!("-ARG {name} is text, and the server would run it as JavaScript there"),
+            )),
+            Some(Argument::Text(text))
+                if context == Context::Expression && text.starts_with('$') =>
+            {
+                raw::push_document(out, |out| raw::put_string(out, "$literal", text));
+                Ok(kind::DOCUMENT)
+            }
+            Some(Argument::Text(text)) => {
+                raw::push_string(out, text.as_bytes());
+                Ok(kind::STRING)
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The one place that decides what a failure from the driver or the server means.
+
+use mongodb::error::{ErrorKind, TRANSIENT_TRANSACTION_ERROR, WriteFailure};
+
+use crate::error::{Error, Kind};
+
+/// The server's error codes that the program acts on.
+pub mod code {
+    pub const UNAUTHORIZED: i32 = 13;
+    pub const NAMESPACE_NOT_FOUND: i32 = 26;
+    pub const CURSOR_NOT_FOUND: i32 = 43;
+    pub const WRITE_CONFLICT: i32 = 112;
+    pub const CURSOR_KILLED: i32 = 237;
+    pub const NO_SUCH_TRANSACTION: i32 = 251;
+    pub const TRANSACTION_TOO_LARGE: i32 = 257;
+    pub const TRANSACTION_TIMED_OUT: i32 = 290;
+    pub const TEMPORARILY_UNAVAILABLE: i32 = 365;
+    pub const TRANSACTION_TOO_LARGE_FOR_CACHE: i32 = 388;
+    pub const DUPLICATE_KEY: i32 = 11000;
+}
+
+/// A broken link, a shutdown or a change of primary, as the retryable reads and writes
+/// specifications list them.
+const LOST: [i32; 13] = [6, 7, 89, 91, 134, 189, 262, 9001, 10107, 11600, 11602, 13435, 13436];
+
+/// The error that a code and message in a reply stand for.
+pub fn from_reply(code: i32, message: &str) -> Error {
+    let message = if message.is_empty() { "the server refused" } else { message };
+    if code == code::UNAUTHORIZED && message.contains("requires authentication") {
+        return Error::new(
+            Kind::Connect,
+            "the server requires a login; give -USER and -PSWD, or a profile",
+        );
+    }
+    let kind = if LOST.contains(&code) { Kind::Lost } else { Kind::Refused(code) };
+    Error::new(kind, format!("{message} (error {code})"))
+}
+
+/// Whether the same command may work on a new connection or a new primary.
+pub fn is_passing(error: &Error) -> bool {
+    matches!(error.kind, Kind::Lost | Kind::Unreachable)
+}
+
+impl From<mongodb::error::Error> for Error {
+    /// The driver's own `Display` appends a dump of the reply, so only the kind is shown.
+    fn from(failure: mongodb::error::Error) -> Self {
+        let error = match &*failure.kind {
+            ErrorKind::Command(refusal) => from_reply(refusal.code, &refusal.message),
+            ErrorKind::Write(WriteFailure::WriteConcernError(refusal)) => {
+                from_reply(refusal.code, &refusal.message)
+            }
+            ErrorKind::Io(cause) => Self::new(Kind::Lost, format!("the connection broke: {cause}")),
+            ErrorKind::ServerSelection { .. } => {
+                Self::new(Kind::Unreachable, "no suitable server answered in time")
+            }
+            ErrorKind::ConnectionPoolCleared { .. } => {
+                Self::new(Kind::Unreachable, "the connection broke")
+            }
+            ErrorKind::DnsResolve { message, .. } => Self::new(Kind::Unreachable, message),
+            ErrorKind::Authentication { message, .. }
+            | ErrorKind::InvalidTlsConfig { message, .. }
+            | ErrorKind::IncompatibleServer { message, .. } => Self::new(Kind::Connect, message),
+            ErrorKind::InvalidArgument { message, .. } => Self::usage(message),
+            other => Self::local(other.to_string()),
+        };
+        match error.kind {
+            Kind::Refused(code) if failure.contains_label(TRANSIENT_TRANSACTION_ERROR) => {
+                error.with_kind(Kind::RolledBack(code))
+            }
+            _ => error,
+        }
+    }
+}

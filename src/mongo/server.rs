@@ -1,0 +1,285 @@
+//! A connected deployment: reaching it quickly, or saying quickly why not.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use bson::doc;
+use mongodb::event::EventHandler;
+use mongodb::event::sdam::{SdamEvent, TopologyDescription};
+use mongodb::options::{
+    Acknowledgment, AuthMechanism, ClientOptions, ServerMonitoringMode, Tls, WriteConcern,
+};
+use mongodb::{Client, ClientSession, ServerType, TopologyType};
+use tokio::sync::watch;
+
+use crate::connect::Target;
+use crate::error::{Error, Kind, Result};
+use crate::retry::RetryPolicy;
+use crate::trace;
+
+/// Long enough for most elections; retries cover the rest.
+const SELECTION_TIMEOUT: Duration = Duration::from_secs(10);
+const STARTUP_POLL: Duration = Duration::from_millis(200);
+
+/// Every client of the run, so that [`close_all`] can reach them after the work is dropped.
+static CLIENTS: Mutex<Vec<Client>> = Mutex::new(Vec::new());
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    Standalone,
+    /// A replica set, a sharded cluster or a load balancer: it has transactions and change streams.
+    Cluster,
+    /// A lone connection to a member of the named set that is not its primary.
+    Secondary(String),
+}
+
+#[derive(Clone)]
+enum Health {
+    Unknown,
+    Up { role: Role, wire_version: i32 },
+    Down(String),
+}
+
+pub struct Server {
+    pub(super) client: Client,
+    pub hosts: String,
+    pub role: Role,
+    pub wire_version: i32,
+    pub retry: RetryPolicy,
+    pub(super) write_concern: WriteConcern,
+    /// Whether the server answers a repeated write from its record of the first.
+    pub(super) replays_writes: bool,
+    pub(super) socket_timeout: Option<Duration>,
+    /// Sessions between uses, each with its last write number. They never go back to the
+    /// driver's pool, which would number their writes afresh.
+    pub(super) idle_sessions: Mutex<Vec<(ClientSession, i64)>>,
+}
+
+impl Server {
+    pub async fn connect(target: &Target, retry: RetryPolicy) -> Result<Arc<Self>> {
+        let started = Instant::now();
+        let server = loop {
+            match Self::connect_once(target, retry).await {
+                Err(error)
+                    if super::classify::is_passing(&error)
+                        && target.startup_wait.is_some_and(|wait| started.elapsed() < wait) =>
+                {
+                    trace::verbose(format_args!("waiting for the server: {error}"));
+                    tokio::time::sleep(STARTUP_POLL).await;
+                }
+                connected => break connected?,
+            }
+        };
+        trace::info(format_args!(
+            "connected to {} ({:?}) in {:.1?}",
+            server.hosts,
+            server.role,
+            started.elapsed()
+        ));
+        CLIENTS.lock().unwrap_or_else(PoisonError::into_inner).push(server.client.clone());
+        Ok(Arc::new(server))
+    }
+
+    async fn connect_once(target: &Target, retry: RetryPolicy) -> Result<Self> {
+        let hosts = target.hosts();
+        let failed = |error: Error| error.at(format_args!("cannot connect to {hosts}"));
+        let mut options = client_options(target).await.map_err(failed)?;
+        let (mut client, role, wire_version) = reach(options.clone()).await.map_err(failed)?;
+        let mut login = log_in(&client, &options).await;
+        if let (Err(first), Some(database)) = (&login, &target.second_auth_database)
+            && first.kind == Kind::Connect
+            && let Some(credential) = &mut options.credential
+        {
+            credential.source = Some(database.clone());
+            (client, ..) = reach(options.clone()).await.map_err(failed)?;
+            login = log_in(&client, &options)
+                .await
+                .map_err(|_| first.clone().then(format_args!("It failed in {database} too")));
+        }
+        login.map_err(failed)?;
+        let mut write_concern = options.write_concern.unwrap_or_default();
+        write_concern.w.get_or_insert(Acknowledgment::Majority);
+        Ok(Self {
+            client,
+            hosts,
+            replays_writes: role != Role::Standalone && options.retry_writes != Some(false),
+            role,
+            wire_version,
+            retry,
+            write_concern,
+            socket_timeout: target.socket_timeout,
+            idle_sessions: Mutex::default(),
+        })
+    }
+
+    pub fn has_transactions(&self) -> bool {
+        self.role != Role::Standalone
+    }
+
+    /// Refuses to write through a lone secondary, after giving an election time to end.
+    pub async fn require_primary(&self) -> Result<()> {
+        let Role::Secondary(set) = &self.role else { return Ok(()) };
+        let mut retries = self.retry.start();
+        loop {
+            let hello = self.client.database("admin").run_command(doc! { "hello": 1 }).await?;
+            if hello.get_bool("isWritablePrimary").unwrap_or_default() {
+                return Ok(());
+            }
+            let hosts = &self.hosts;
+            let advice = format!(
+                "{hosts} is not the primary; to find it, use -H 'mongodb://{hosts}/?replicaSet={set}'"
+            );
+            retries.pause(Error::new(Kind::Connect, advice)).await?;
+        }
+    }
+}
+
+async fn client_options(target: &Target) -> Result<ClientOptions> {
+    if let Some(mechanism) = &target.unsupported_mechanism {
+        return Err(Error::new(Kind::Connect, format!("{mechanism} logins are not supported")));
+    }
+    let mut options = ClientOptions::parse(target.uri.clone()).await?;
+    options.app_name.get_or_insert_with(|| "mongopipe".into());
+    options.server_selection_timeout.get_or_insert(SELECTION_TIMEOUT);
+    // Streaming would open a second monitoring connection before the first command.
+    options.server_monitoring_mode.get_or_insert(ServerMonitoringMode::Poll);
+    // As in mongosh, mongo-tools and the Java driver, one host means that host. A set behind
+    // Docker or a tunnel advertises names that cannot be reached from here.
+    let is_srv = matches!(target.uri.host_info, mongodb::options::HostInfo::DnsRecord(_));
+    if options.hosts.len() == 1
+        && !is_srv
+        && options.repl_set_name.is_none()
+        && options.load_balanced != Some(true)
+    {
+        options.direct_connection.get_or_insert(true);
+    }
+    if let Some(Tls::Enabled(tls)) = &mut options.tls {
+        for path in tls.ca_file_path.iter().chain(&tls.cert_key_file_path) {
+            std::fs::File::open(path).map_err(|error| {
+                Error::new(Kind::Connect, format!("cannot read {}: {error}", path.display()))
+            })?;
+        }
+        // Left to itself the driver trusts a built-in list and ignores the system's.
+        tls.ca_file_path = tls.ca_file_path.take().or_else(|| openssl_probe::probe().cert_file);
+    }
+    Ok(options)
+}
+
+/// Waits for the monitors' first word. The driver's own selection would sit out its whole
+/// timeout on a refused port.
+async fn reach(mut options: ClientOptions) -> Result<(Client, Role, i32)> {
+    let (report, mut health) = watch::channel(Health::Unknown);
+    options.sdam_event_handler = Some(EventHandler::callback(move |event| {
+        if let SdamEvent::TopologyDescriptionChanged(change) = event {
+            report.send_replace(health_of(&change.new_description));
+        }
+    }));
+    let patience = options.server_selection_timeout.unwrap_or(SELECTION_TIMEOUT);
+    let client = Client::with_options(options)?;
+    let known = health.wait_for(|health| !matches!(health, Health::Unknown));
+    match tokio::time::timeout(patience, known).await.ok().and_then(Result::ok).as_deref() {
+        Some(Health::Up { role, wire_version }) => Ok((client, role.clone(), *wire_version)),
+        Some(Health::Down(cause)) => Err(Error::new(Kind::Unreachable, cause)),
+        _ => Err(Error::new(Kind::Unreachable, format!("no answer within {patience:?}"))),
+    }
+}
+
+fn health_of(topology: &TopologyDescription) -> Health {
+    let servers = topology.servers();
+    let is_lone = topology.topology_type() == TopologyType::Single;
+    let mut causes = Vec::new();
+    for server in servers.values() {
+        let role = match server.server_type() {
+            ServerType::Standalone => Role::Standalone,
+            ServerType::RsSecondary if is_lone => {
+                Role::Secondary(server.replica_set_name().unwrap_or_default().into())
+            }
+            ServerType::RsPrimary
+            | ServerType::RsSecondary
+            | ServerType::Mongos
+            | ServerType::LoadBalancer => Role::Cluster,
+            ServerType::Unknown => {
+                causes.extend(server.error().map(cause_of));
+                continue;
+            }
+            _ => {
+                causes.push(
+                    "the replica set member holds no data yet; has the set been initiated?".into(),
+                );
+                continue;
+            }
+        };
+        return Health::Up { role, wire_version: server.max_wire_version().unwrap_or(i32::MAX) };
+    }
+    match causes.first() {
+        _ if causes.len() < servers.len() => Health::Unknown,
+        Some(cause) => Health::Down(cause.clone()),
+        None if topology.topology_type() == TopologyType::Unknown => Health::Unknown,
+        None => {
+            Health::Down("no server there belongs to the replica set that the URI names".into())
+        }
+    }
+}
+
+fn cause_of(error: &mongodb::error::Error) -> String {
+    use std::io::ErrorKind::{ConnectionRefused, ConnectionReset, InvalidData, UnexpectedEof};
+    let mongodb::error::ErrorKind::Io(cause) = &*error.kind else {
+        return Error::from(error.clone()).message;
+    };
+    let advice = match cause.kind() {
+        ConnectionRefused => "Check -H and -PORT; -TIMEOUT s waits for a server that is starting",
+        UnexpectedEof | ConnectionReset => {
+            "The server hung up. It may need tls=true in the URI, or a client certificate, or no TLS"
+        }
+        InvalidData => {
+            "If the server's certificate is from a private authority, add tlsCAFile=FILE to the URI"
+        }
+        _ => "Check -H and -PORT",
+    };
+    format!("{cause}\n{advice}")
+}
+
+/// Makes a failed login a failure to connect, rather than of the first command.
+async fn log_in(client: &Client, options: &ClientOptions) -> Result<()> {
+    let Some(credential) = &options.credential else { return Ok(()) };
+    let user = credential
+        .username
+        .as_ref()
+        .map_or("the certificate's user".into(), |user| format!("user {user}"));
+    let by_password = !matches!(
+        credential.mechanism,
+        Some(AuthMechanism::MongoDbX509 | AuthMechanism::MongoDbOidc)
+    );
+    if by_password && credential.password.as_ref().is_none_or(String::is_empty) {
+        return Err(Error::usage(format!(
+            "{user} has no password; give -PSWD, -PSWDFILE or MONGOPIPE_PASSWORD"
+        )));
+    }
+    let anywhere = mongodb::options::ReadPreference::PrimaryPreferred { options: None };
+    let admin = client.database("admin");
+    let Err(failure) =
+        admin.run_command(doc! { "ping": 1 }).selection_criteria(anywhere.into()).await
+    else {
+        return Ok(());
+    };
+    let error = Error::from(failure);
+    if super::classify::is_passing(&error) {
+        return Err(error);
+    }
+    let source = credential.source.as_deref().unwrap_or("admin");
+    Err(Error::new(
+        Kind::Connect,
+        format!("the login of {user} failed in the authentication database {source}: {error}"),
+    )
+    .then("Check the password, or name the user's database with -AUTHDB"))
+}
+
+/// Lets the driver abort the transactions and kill the cursors that dropped work left open,
+/// which would otherwise hold their locks and memory on the server.
+pub async fn close_all() {
+    let clients = std::mem::take(&mut *CLIENTS.lock().unwrap_or_else(PoisonError::into_inner));
+    let closing = futures_util::future::join_all(
+        clients.into_iter().map(|client| client.shutdown().into_future()),
+    );
+    let _ = tokio::time::timeout(Duration::from_millis(500), closing).await;
+}

@@ -1,0 +1,74 @@
+//! Data set aside to be read again: in memory while it is small, then in a nameless temporary file.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
+
+use tempfile::SpooledTempFile;
+
+use crate::batch::{Batch, Origin, Sink};
+use crate::error::{IoContext, Result};
+use crate::format::raw;
+
+const IN_MEMORY: usize = 4 * 1024 * 1024;
+const BUFFER: usize = 128 * 1024;
+pub const USING_IT: &str = "use a temporary file (TMPDIR says where)";
+
+pub fn bytes() -> SpooledTempFile {
+    SpooledTempFile::new(IN_MEMORY)
+}
+
+/// Documents, each with its origin.
+pub struct Spool {
+    file: BufWriter<SpooledTempFile>,
+    count: u64,
+}
+
+impl Default for Spool {
+    fn default() -> Self {
+        Self { file: BufWriter::with_capacity(BUFFER, bytes()), count: 0 }
+    }
+}
+
+impl Spool {
+    pub fn count(&self) -> u64 {
+        self.count
+    }
+
+    pub fn push(&mut self, document: &[u8], origin: Origin) -> Result<()> {
+        self.count += 1;
+        [&origin.number.to_le_bytes(), &origin.line.to_le_bytes(), document]
+            .into_iter()
+            .try_for_each(|part| self.file.write_all(part))
+            .cannot(USING_IT)
+    }
+
+    /// Reads it all from the start.
+    pub fn batches(&mut self) -> Result<impl Iterator<Item = Result<Batch>>> {
+        self.file.rewind().cannot(USING_IT)?;
+        let mut reader = BufReader::with_capacity(BUFFER, self.file.get_mut());
+        Ok(std::iter::from_fn(move || read_batch(&mut reader).cannot(USING_IT).transpose()))
+    }
+}
+
+fn read_batch(reader: &mut impl BufRead) -> io::Result<Option<Batch>> {
+    let mut batch = Batch::default();
+    let mut document = Vec::new();
+    while !batch.is_full() && !reader.fill_buf()?.is_empty() {
+        let (mut number, mut line, mut length) = ([0; 8], [0; 8], [0; 4]);
+        for part in [&mut number[..], &mut line, &mut length] {
+            reader.read_exact(part)?;
+        }
+        document.resize(raw::length_at(&length).unwrap_or_default(), 0);
+        length.chain(&mut *reader).read_exact(&mut document)?;
+        batch.push(
+            &document,
+            Origin { number: u64::from_le_bytes(number), line: u64::from_le_bytes(line) },
+        );
+    }
+    Ok(Some(batch).filter(|batch| !batch.is_empty()))
+}
+
+impl Sink for Spool {
+    fn accept(&mut self, document: &[u8]) -> Result<()> {
+        self.push(document, Origin { number: self.count, line: 0 })
+    }
+}
