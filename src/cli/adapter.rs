@@ -138,8 +138,7 @@ pub fn data_among(mut operands: Vec<String>) -> Result<Option<String>> {
         ));
     } else if data.as_deref().is_some_and(|data| !is_data(data)) {
         return Err(Error::usage(
-            "a word belongs to no flag and is not DATA, which is JSON, a file: URL, or - for standard input",
-        ));
+            "a word belongs to no flag and is not DATA, which is JSON, a file: URL, or - for standard input").then("Put JSON, and values with spaces, in single quotes"));
     }
     Ok(data)
 }

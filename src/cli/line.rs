@@ -13,8 +13,18 @@ use crate::error::{Error, Result, nearest};
 use crate::trace::{self, Level};
 
 /// The flags whose values the trace leaves out.
-const PRIVATE: [&str; 9] =
-    ["host", "p", "password", "sslpemkeypassword", "arg", "argjson", "header", "post", "exec"];
+const PRIVATE: [&str; 10] = [
+    "host",
+    "pswdfile",
+    "p",
+    "password",
+    "sslpemkeypassword",
+    "arg",
+    "argjson",
+    "header",
+    "post",
+    "exec",
+];
 
 #[derive(Clone)]
 struct Flag {

@@ -98,7 +98,7 @@ impl Run {
         loop {
             let saw_match = step.listen(deadline).await?;
             let before = earlier.last_mut().map(|before| &mut before.done.output);
-            if let Some(id) = step.transaction {
+            let is_done = if let Some(id) = step.transaction {
                 let place =
                     self.open.iter().position(|open| open.id == id).unwrap_or(self.open.len());
                 if place == self.open.len() {
@@ -110,20 +110,27 @@ impl Run {
                 }
                 let Transaction { session, began, .. } = &mut self.open[place];
                 step.progress = Progress::Uncommitted;
-                let performed = signal::unless_raised(step.perform(session, before, hold)).await?;
-                performed.map_err(|error| Failure { error, transaction_began: Some(*began) })?;
+                let performed =
+                    signal::unless_raised(step.perform(session, before, hold, saw_match)).await?;
+                performed.map_err(|error| Failure { error, transaction_began: Some(*began) })?
             } else if step.call.writes() {
-                step.perform(&mut Session::for_writing(&step.server).await?, before, hold).await?;
+                step.perform(
+                    &mut Session::for_writing(&step.server).await?,
+                    before,
+                    hold,
+                    saw_match,
+                )
+                .await?
             } else {
                 signal::unless_raised(step.perform(
                     &mut Session::start(&step.server).await?,
                     before,
                     hold,
+                    saw_match,
                 ))
-                .await??;
-            }
-            // Another worker may have taken the document between our look and our claim.
-            if !(saw_match && step.call.claims() && step.done.counts.affected() == 0) {
+                .await??
+            };
+            if is_done {
                 break;
             }
             // A transaction's snapshot would never show the next one. Nothing is in it yet,

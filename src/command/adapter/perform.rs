@@ -99,7 +99,9 @@ impl Performance<'_> {
         // `get -UPDATE` applies its limit to the query that follows.
         let requeries = call.is_get() && matches!(change, Change::Update { .. });
         let bound = call.query.limit.filter(|_| !one && !requeries && !call.has_default_quantity);
-        let cannot_undo = call.expect.is_some() && !self.session.in_transaction();
+        // A write of one that is expected to affect one can only fail by doing nothing.
+        let may_overshoot = call.expect.is_some_and(|expect| !(one && expect.allows(1)));
+        let cannot_undo = may_overshoot && !self.session.in_transaction();
         if bound.is_some() || cannot_undo || call.dry_run {
             let matches = Query { limit: one.then_some(1), ..call.query.clone() };
             let matched = fetch::count(self.session, &call.namespace, &matches).await?;

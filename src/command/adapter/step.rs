@@ -39,13 +39,15 @@ impl Step {
         .await?
     }
 
-    /// `before` is the output of the call before this one.
+    /// `before` is the output of the call before this one. Having seen a match, a claim that gets
+    /// none has lost it to another worker; then this returns false, to wait for the next.
     pub async fn perform(
         &mut self,
         session: &mut Session,
         before: Option<&mut Output>,
         hold: bool,
-    ) -> Result<()> {
+        saw_match: bool,
+    ) -> Result<bool> {
         let Self { call, input, done, .. } = self;
         let mut nothing = Spool::default();
         let handed_over = match before {
@@ -81,7 +83,10 @@ impl Step {
             }
             _ => performance.write(update.map_or(Payload::None, Payload::Update)).await?,
         }
-        performance.answer(update).await
+        if saw_match && call.claims() && performance.done.counts.affected() == 0 {
+            return Ok(false);
+        }
+        performance.answer(update).await.map(|()| true)
     }
 }
 

@@ -6,8 +6,8 @@
 use super::fault::{Fault, Position, Problem, SyntaxError};
 use super::scan::{PASS_NON_ASCII, copy_plain};
 use super::wrapper;
-use crate::format::date;
 use crate::format::raw::{self, Invalid, MAX_DEPTH, MAX_DOCUMENT_BYTES, Value, kind};
+use crate::format::{date, decimal};
 
 pub type Parsed<T> = Result<T, Box<Fault>>;
 
@@ -466,7 +466,7 @@ impl<'a> Parser<'a> {
         if let Ok(integer) = text.parse() {
             return Ok(push_integer(integer, out));
         }
-        let decimal = wrapper::decimal(text).ok_or_else(|| fault(Problem::NumberRange))?;
+        let decimal = decimal::parse(text).ok_or_else(|| fault(Problem::NumberRange))?;
         out.extend_from_slice(&decimal);
         Ok(kind::DECIMAL)
     }

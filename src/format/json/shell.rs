@@ -4,6 +4,7 @@
 use super::fault::{Fault, Problem};
 use super::parse::{Parsed, Parser};
 use super::wrapper::{self, push};
+use crate::format::decimal;
 use crate::format::raw::{self, Value, kind};
 
 impl Parser<'_> {
@@ -129,7 +130,7 @@ fn construct(name: &str, arguments: &[Value], source: &str, out: &mut Vec<u8>) -
         }
         ("Double", [_]) => push(kind::DOUBLE, &wrapper::double(number())?.to_le_bytes(), out),
         ("NumberDecimal" | "Decimal128", [_]) => {
-            push(kind::DECIMAL, &wrapper::decimal(number())?, out)
+            push(kind::DECIMAL, &decimal::parse(number())?, out)
         }
         ("UUID", []) => wrapper::push_binary(raw::UUID, &bson::Uuid::new().bytes(), out),
         ("UUID", [uuid]) => wrapper::push_binary(raw::UUID, &wrapper::uuid(uuid.as_str()?)?, out),

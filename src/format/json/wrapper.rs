@@ -7,8 +7,8 @@ use base64::engine::general_purpose::STANDARD_PAD_INDIFFERENT as BASE64;
 
 use super::fault::Problem;
 use super::parse::Dialect;
-use crate::format::date;
 use crate::format::raw::{self, Value, kind};
+use crate::format::{date, decimal};
 
 /// The keys that mark a wrapper, with the form that each one takes.
 const FORMS: [(&str, &str); 16] = [
@@ -73,7 +73,7 @@ fn convert(marker: &str, document: &[u8], out: &mut Vec<u8>) -> Option<u8> {
             push(kind::INT64, &value.as_str()?.parse::<i64>().ok()?.to_le_bytes(), out)
         }
         "$numberDouble" => push(kind::DOUBLE, &double(value.as_str()?)?.to_le_bytes(), out),
-        "$numberDecimal" => push(kind::DECIMAL, &decimal(value.as_str()?)?, out),
+        "$numberDecimal" => push(kind::DECIMAL, &decimal::parse(value.as_str()?)?, out),
         "$oid" => push(kind::OBJECT_ID, &object_id(value.as_str()?.as_bytes())?, out),
         "$date" => push_date(value, out),
         "$uuid" => push_binary(raw::UUID, &uuid(value.as_str()?)?, out),
@@ -184,9 +184,4 @@ pub fn uuid(text: &str) -> Option<Vec<u8>> {
 pub fn double(text: &str) -> Option<f64> {
     let double: f64 = text.parse().ok()?;
     (double.is_finite() || !text.contains(|c: char| c.is_ascii_digit())).then_some(double)
-}
-
-/// A Decimal128, if it holds the number without rounding.
-pub fn decimal(text: &str) -> Option<[u8; 16]> {
-    text.parse::<bson::Decimal128>().ok().map(|decimal| decimal.bytes())
 }

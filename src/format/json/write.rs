@@ -7,6 +7,7 @@ use super::scan::{PASS_NON_ASCII, STOP_AT_NON_ASCII, copy_plain};
 use super::wrapper;
 use crate::error::Error;
 use crate::format::date::{self, FOUR_DIGIT_YEARS};
+use crate::format::decimal;
 use crate::format::raw::{self, Value, kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -232,16 +233,11 @@ impl Writer {
                     write_integer(number, out);
                 }
             }
-            kind::DECIMAL => {
-                let text = bson::Decimal128::from_bytes(value.fixed()).to_string();
-                if self.style == Style::Plain && text.ends_with(|c: char| c.is_ascii_digit()) {
-                    out.extend_from_slice(text.as_bytes());
-                } else {
-                    self.wrapped(b"{\"$numberDecimal\":\"", out, |out| {
-                        out.extend_from_slice(text.as_bytes())
-                    });
-                }
+            kind::DECIMAL if self.style == Style::Plain && decimal::is_finite(value.fixed()) => {
+                decimal::write(value.fixed(), out)
             }
+            kind::DECIMAL => self
+                .wrapped(b"{\"$numberDecimal\":\"", out, |out| decimal::write(value.fixed(), out)),
             kind::BINARY => self.binary(value, out)?,
             kind::TIMESTAMP => {
                 let (seconds, increment) = value.timestamp();

@@ -1,0 +1,75 @@
+# shellcheck shell=bash
+# Shared by demo, test and bench: finding MongoDB's programs, and a scratch folder that cleans up.
+
+cache=${MONGOPIPE_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/mongopipe}
+scratch=$(mktemp -d)
+server_pid=
+
+clean_up() {
+    if [ -n "$server_pid" ]; then
+        kill "$server_pid" 2>/dev/null || true
+        wait "$server_pid" 2>/dev/null || true
+    fi
+    # A server that the tests started stops by itself, and removes its folder when it has.
+    for _ in $(seq 100); do
+        compgen -G "$scratch/mongod-*" >/dev/null || break
+        sleep 0.2
+    done
+    rm -rf "$scratch"
+}
+trap clean_up EXIT
+trap 'exit 130' INT TERM
+
+# provide PACKAGE PROGRAM...: puts the programs on PATH, from a conda-forge package or Docker if need be.
+provide() {
+    local package=$1 prefix=$cache/${1%%=*} installer program
+    shift
+    command -v "$1" >/dev/null && return
+    if [ ! -x "$prefix/bin/$1" ]; then
+        for installer in micromamba mamba conda; do
+            command -v "$installer" >/dev/null || continue
+            echo "Installing $package into $prefix with $installer" >&2
+            rm -rf "$prefix"
+            "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2 && break
+        done
+    fi
+    mkdir -p "$scratch/bin"
+    if [ -x "$prefix/bin/$1" ]; then
+        for program; do ln -s "$prefix/bin/$program" "$scratch/bin/"; done
+    elif docker info >/dev/null 2>&1; then
+        docker pull --quiet mongo:8.0 >&2
+        for program; do
+            printf '#!/usr/bin/env bash\nexec docker run --rm -i --init --network host --user %q -v %q -w %s --entrypoint %q mongo:8.0 "$@"\n' \
+                "$(id -u):$(id -g)" "$scratch:$scratch" "\"\$PWD\"" "$program" >"$scratch/bin/$program"
+            chmod +x "$scratch/bin/$program"
+        done
+    else
+        echo "$1 was not found. Install it, or one of micromamba, mamba, conda or Docker to fetch it with," >&2
+        echo "or set MONGOPIPE_MONGOD to the path of mongod and MONGOPIPE_TOOLS to the folder of mongoimport." >&2
+        exit 1
+    fi
+    PATH=$scratch/bin:$PATH
+}
+
+provide_mongod() {
+    if [ -z "${MONGOPIPE_MONGOD:-}" ]; then
+        provide mongodb=8.0 mongod
+        MONGOPIPE_MONGOD=$(command -v mongod)
+    fi
+    export MONGOPIPE_MONGOD
+}
+
+provide_tools() {
+    PATH=${MONGOPIPE_TOOLS:+$MONGOPIPE_TOOLS:}$PATH
+    provide mongo-tools mongoimport mongoexport mongodump mongorestore
+}
+
+# start_mongod [FLAG...]: starts a mongod on a free loopback port, and sets $port. It stops when the script ends.
+start_mongod() {
+    port=$((20000 + RANDOM % 10000))
+    while (: <"/dev/tcp/127.0.0.1/$port") 2>/dev/null; do port=$((port + 1)); done
+    mkdir "$scratch/data"
+    "$MONGOPIPE_MONGOD" --dbpath "$scratch/data" --bind_ip 127.0.0.1 --port "$port" --nounixsocket \
+        --setParameter shutdownTimeoutMillisForSignaledShutdown=0 "$@" >"$scratch/log" 2>&1 &
+    server_pid=$!
+}

@@ -1,0 +1,14 @@
+//! One test binary. It drives the built program against servers that it starts itself;
+//! run it through `scripts/test`, which finds mongod and mongo-tools.
+
+mod connect;
+mod docs;
+mod get;
+mod grammar;
+mod json;
+mod lost_replies;
+mod public_data;
+mod put;
+mod rule;
+mod support;
+mod trace;
