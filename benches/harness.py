@@ -43,18 +43,24 @@ def digest(items: Iterable[bytes]) -> tuple[int, int]:
     return count, total
 
 
+def initiate(port: int) -> None:
+    client: pymongo.MongoClient[dict[str, Any]]
+    with pymongo.MongoClient("127.0.0.1", port, directConnection=True) as client:
+        if "setName" not in client.admin.command("hello"):
+            members = [{"_id": 0, "host": f"127.0.0.1:{port}"}]
+            client.admin.command("replSetInitiate", {"_id": "rs", "members": members})
+        while not client.admin.command("hello")["isWritablePrimary"]:
+            time.sleep(0.1)
+
+
 class Bench:
     def __init__(self, port: int, data: Path, scratch: Path, runs: int) -> None:
         self.uri = f"mongodb://127.0.0.1:{port}/bench"
         self.data, self.scratch, self.runs = data, scratch, runs
         self.out = scratch / "out"
-        self.client: pymongo.MongoClient[dict[str, Any]] = pymongo.MongoClient(self.uri, directConnection=True)
+        initiate(port)
+        self.client: pymongo.MongoClient[dict[str, Any]] = pymongo.MongoClient(self.uri)
         self.db = self.client.get_database("bench", write_concern=pymongo.WriteConcern("majority"))
-        if "setName" not in self.client.admin.command("hello"):
-            members = [{"_id": 0, "host": f"127.0.0.1:{port}"}]
-            self.client.admin.command("replSetInitiate", {"_id": "rs", "members": members})
-        while not self.client.admin.command("hello")["isWritablePrimary"]:
-            time.sleep(0.1)
         self.time = shutil.which("gtime") or shutil.which("time") or sys.exit("GNU time is needed, for peak memory")
         data.mkdir(parents=True, exist_ok=True)
         os.environ["MONGOPIPE_URI"] = self.uri

@@ -3,6 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::batch::Batch;
 use crate::format::raw::{self, Value, kind};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -18,6 +19,17 @@ impl IdSeed {
             seconds: jiff::Timestamp::now().as_second() as u32,
             first: rand::random::<u64>() >> 1,
         }
+    }
+
+    pub fn give_ids(self, parsed: &Batch) -> Batch {
+        let mut batch = Batch::default();
+        for index in 0..parsed.len() {
+            let origin = parsed.origin(index);
+            batch.push_with(origin, |out| {
+                self.push_with_id(parsed.document(index), origin.number, out)
+            });
+        }
+        batch
     }
 
     /// Appends `document` with its `_id` first, which is how the server will store it.

@@ -4,7 +4,10 @@ use crate::support::proxy::Proxy;
 use crate::support::*;
 
 fn records(p: &Place) {
-    p.write("in.jsonl", lines(12_000, |n| format!(r#"{{"n": {n}, "t": {{"$date": 0}}}}"#)));
+    p.write(
+        "in.jsonl",
+        lines(12_000, |n| format!(r#"{{"n": {n}, "t": {{"$date": 0}}, "pad": "{n:100}"}}"#)),
+    );
 }
 
 #[test]

@@ -42,13 +42,18 @@ fn a_malformed_document_leaves_the_collection_unchanged() {
         p.write(
             "in.jsonl",
             lines(12_000, |n| {
-                if n == 11_000 { r#"{"a": tru}"#.into() } else { format!(r#"{{"a": {n}}}"#) }
+                if n == 11_000 {
+                    r#"{"a": tru}"#.into()
+                } else {
+                    format!(r#"{{"a": {n}, "pad": "{n:100}"}}"#)
+                }
             }),
         );
         p.run("put -C c <in.jsonl")
             .fails(4, "document 11001: line 11001, column 7")
             .says("tru")
             .says("Nothing was written");
+        p.sh("cat in.jsonl | mongopipe put -C c").fails(4, "line 11001");
         p.run("put -C c '[{a: 1}, {a: 2}'").fails(4, "cut off");
         p.run("put -C c '[{a: 1}, 5]'").fails(4, "expected a document");
         assert_eq!(p.count("c"), 0);

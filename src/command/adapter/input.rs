@@ -1,4 +1,4 @@
-//! The documents of an insert, parsed and set aside before anything is written.
+//! The documents of an insert, parsed and set aside so that they can be sent again.
 
 use std::fs::File;
 use std::io::{Cursor, IsTerminal, Read};
@@ -6,7 +6,7 @@ use std::io::{Cursor, IsTerminal, Read};
 use tokio::sync::mpsc;
 
 use super::call::{Input, Source};
-use crate::batch::Origin;
+use crate::batch::{Batch, Origin};
 use crate::error::{Error, IoContext, Kind, Result};
 use crate::format::json::{Reader, Step};
 use crate::format::raw::{self, Value};
@@ -32,6 +32,16 @@ impl Source {
             }
         };
         text::to_utf8(bytes, None).cannot(format_args!("read {self}"))
+    }
+
+    /// Whether it is worth parsing beside the writes, and cannot keep a transaction waiting.
+    pub fn is_large_file(&self) -> bool {
+        let metadata = match self {
+            Self::Text(_) => return false,
+            Self::File(path) => path.metadata(),
+            Self::Stdin => std::fs::metadata("/dev/stdin"),
+        };
+        metadata.is_ok_and(|metadata| metadata.is_file() && metadata.len() > 1024 * 1024)
     }
 
     /// Whether the first document is update operators. Errors show when the text is read in full.
@@ -65,12 +75,45 @@ pub struct Unit {
     pub failure: Option<Error>,
 }
 
+/// The documents of one insert, while they are being parsed and after.
+pub struct Parsing {
+    /// Each batch as soon as it is parsed, for a transaction that need not wait for the rest.
+    pub early: Option<mpsc::Receiver<Batch>>,
+    units: mpsc::Receiver<Unit>,
+    unit: Option<Unit>,
+}
+
+impl Parsing {
+    pub fn start(input: Input, offer_early: bool) -> Self {
+        let (queue, early) = mpsc::channel(1);
+        let units = Documents::Json(input).read(u64::MAX, offer_early.then_some(queue));
+        Self { early: offer_early.then_some(early), units, unit: None }
+    }
+
+    /// Waits for the end of the input.
+    pub async fn whole(&mut self) -> Result<&mut Unit> {
+        self.early = None;
+        if self.unit.is_none() {
+            self.unit = self.units.recv().await;
+        }
+        self.unit.as_mut().ok_or_else(|| Error::local("the reader stopped"))
+    }
+
+    pub fn count(&self) -> Option<u64> {
+        self.unit.as_ref().map(|unit| unit.documents.count())
+    }
+}
+
 impl Documents {
     /// Reads on a thread of its own, into units of at most `size` documents.
     pub fn into_units(self, size: u64) -> mpsc::Receiver<Unit> {
+        self.read(size, None)
+    }
+
+    fn read(self, size: u64, mut early: Option<mpsc::Sender<Batch>>) -> mpsc::Receiver<Unit> {
         let (queue, units) = mpsc::channel(1);
         std::thread::spawn(move || {
-            let mut unit = Unit::default();
+            let (mut unit, mut batch) = (Unit::default(), Batch::default());
             let read = self.for_each(|document, origin| {
                 unit.documents.push(document, origin)?;
                 if unit.documents.count() == size {
@@ -78,10 +121,18 @@ impl Documents {
                         .blocking_send(std::mem::take(&mut unit))
                         .map_err(|_| Error::interrupted())?;
                 }
+                if early.is_some() {
+                    batch.push(document, origin);
+                    early.take_if(|early| {
+                        batch.is_full() && early.blocking_send(std::mem::take(&mut batch)).is_err()
+                    });
+                }
                 Ok(())
             });
             unit.failure = read.err();
-            // The receiver is gone only if the run has failed already.
+            // A receiver that is gone has failed already, or will read the whole unit instead.
+            let _ =
+                early.filter(|_| unit.failure.is_none()).map(|early| early.blocking_send(batch));
             let _ = queue.blocking_send(unit);
         });
         units

@@ -69,28 +69,24 @@ impl Performance<'_> {
             return Ok(());
         }
         let seed = IdSeed::random();
-        for parsed in documents.batches()? {
-            signal::check()?;
-            let parsed = parsed?;
-            let mut batch = Batch::default();
-            for index in 0..parsed.len() {
-                let origin = parsed.origin(index);
-                batch.push_with(origin, |out| {
-                    seed.push_with_id(parsed.document(index), origin.number, out)
-                });
-            }
-            let mut outcome = self.writer().insert(&batch.documents(), false).await?;
-            self.done.counts += outcome.counts;
-            if let Some((index, error)) = outcome.refusals.pop() {
-                return Err(match batch.origin(index) {
-                    Origin { number, line: 0 } => error.at(format_args!("document {}", number + 1)),
-                    Origin { number, line } => {
-                        error.at(format_args!("document {}, line {line}", number + 1))
-                    }
-                });
-            }
+        for batch in documents.batches()? {
+            self.insert_batch(&batch?, seed).await?;
         }
         Ok(())
+    }
+
+    pub async fn insert_batch(&mut self, parsed: &Batch, seed: IdSeed) -> Result<()> {
+        signal::check()?;
+        let batch = seed.give_ids(parsed);
+        let mut outcome = self.writer().insert(&batch.documents(), false).await?;
+        self.done.counts += outcome.counts;
+        let Some((index, error)) = outcome.refusals.pop() else { return Ok(()) };
+        Err(match batch.origin(index) {
+            Origin { number, line: 0 } => error.at(format_args!("document {}", number + 1)),
+            Origin { number, line } => {
+                error.at(format_args!("document {}, line {line}", number + 1))
+            }
+        })
     }
 
     async fn change(&mut self, change: Change<'_>) -> Result<()> {

@@ -3,8 +3,8 @@
 
 use std::sync::Arc;
 
-use super::call::{Action, Call, Data, Listen, Scope};
-use super::input::{Documents, Unit};
+use super::call::{Action, Call, Data, Input, Listen, Scope};
+use super::input::Parsing;
 use super::perform::Done;
 use crate::error::{Error, Result};
 use crate::mongo::catalog;
@@ -50,7 +50,7 @@ pub struct Step {
     pub transaction: Option<TransactionId>,
     /// The server and the collection have transactions.
     pub can_roll_back: bool,
-    pub input: Option<Unit>,
+    pub input: Option<Parsing>,
     pub progress: Progress,
     pub done: Done,
 }
@@ -65,7 +65,7 @@ impl Step {
     fn is_atomic_alone(&self) -> bool {
         let call = &self.call;
         let touches_one = match &self.input {
-            Some(input) => input.documents.count() <= 1 && !call.is_get(),
+            Some(input) => input.count().is_some_and(|count| count <= 1) && !call.is_get(),
             None => call.claims() || (call.acts_on_one() && call.query.sort.is_none()),
         };
         touches_one && call.expect.is_none_or(|expect| expect.allows(1))
@@ -90,16 +90,22 @@ pub async fn plan(calls: Vec<Call>) -> Result<Vec<Step>> {
             check_collection(step).await.map_err(|error| step.placed(error))?;
             step.transaction = transaction_of(step, server, earlier);
         }
+        if step.transaction.is_none() {
+            parse_in_full(step).await?;
+        }
         check_beside_transactions(step, server, earlier).map_err(|error| step.placed(error))?;
     }
     Ok(steps)
 }
 
 async fn prepare(call: Call, shared: Option<Arc<Server>>) -> Result<Step> {
-    let mut units = match (&call.action, call.scope) {
+    let offers_early = |input: &Input| {
+        call.rule.is_none() && call.expect.is_none() && input.source.is_large_file()
+    };
+    let input = match (&call.action, call.scope) {
         (_, Scope::Burst(_)) => None,
         (Action::Insert(Data::Given(input)), _) => {
-            Some(Documents::Json(input.clone()).into_units(u64::MAX))
+            Some(Parsing::start(input.clone(), offers_early(input)))
         }
         _ => None,
     };
@@ -110,16 +116,7 @@ async fn prepare(call: Call, shared: Option<Arc<Server>>) -> Result<Step> {
     if call.writes() {
         server.require_primary().await?;
     }
-    let input = match &mut units {
-        Some(units) => units.recv().await,
-        None => None,
-    };
-    if let Some(failure) = input.as_ref().and_then(|input| input.failure.clone())
-        && call.scope != Scope::KeepWhatSucceeds
-    {
-        return Err(failure.then("Nothing was written"));
-    }
-    Ok(Step {
+    let mut step = Step {
         call,
         server,
         transaction: None,
@@ -127,7 +124,21 @@ async fn prepare(call: Call, shared: Option<Arc<Server>>) -> Result<Step> {
         input,
         progress: Progress::Waiting,
         done: Done::default(),
-    })
+    };
+    if step.input.as_ref().is_some_and(|input| input.early.is_none()) {
+        parse_in_full(&mut step).await?;
+    }
+    Ok(step)
+}
+
+async fn parse_in_full(step: &mut Step) -> Result<()> {
+    let Some(input) = &mut step.input else { return Ok(()) };
+    match &input.whole().await?.failure {
+        Some(failure) if step.call.scope != Scope::KeepWhatSucceeds => {
+            Err(failure.clone().then("Nothing was written"))
+        }
+        _ => Ok(()),
+    }
 }
 
 async fn check_collection(step: &mut Step) -> Result<()> {

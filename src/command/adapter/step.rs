@@ -3,12 +3,13 @@
 use std::time::Instant;
 
 use super::call::{Action, Data, Listen, Scope};
-use super::input::Documents;
+use super::input::{Documents, Parsing, Unit};
 use super::perform::{Payload, Performance};
 use super::plan::Step;
 use super::results::Output;
 use crate::error::{Error, Result};
 use crate::format::raw::Value;
+use crate::mongo::ids::IdSeed;
 use crate::mongo::listen;
 use crate::mongo::session::Session;
 use crate::mongo::transaction::TransactionRetries;
@@ -72,15 +73,13 @@ impl Step {
                 insert_in_bursts(&mut performance, documents, size.get(), self.can_roll_back)
                     .await?;
             }
-            (Action::Insert(_), _) => {
-                let failure = input.as_ref().and_then(|input| input.failure.clone());
-                let documents = input.as_mut().map_or(handed_over, |input| &mut input.documents);
-                if failure.is_none() {
-                    call.check_expectation(documents.count(), "would be inserted")?;
+            (Action::Insert(_), _) => match input {
+                Some(input) => insert_parsed(&mut performance, input).await?,
+                None => {
+                    call.check_expectation(handed_over.count(), "would be inserted")?;
+                    performance.write(Payload::Documents(handed_over)).await?;
                 }
-                performance.write(Payload::Documents(documents)).await?;
-                failure.map_or(Ok(()), Err)?;
-            }
+            },
             _ => performance.write(update.map_or(Payload::None, Payload::Update)).await?,
         }
         if saw_match && call.claims() && performance.done.counts.affected() == 0 {
@@ -88,6 +87,24 @@ impl Step {
         }
         performance.answer(update).await.map(|()| true)
     }
+}
+
+async fn insert_parsed(performance: &mut Performance<'_>, input: &mut Parsing) -> Result<()> {
+    let was_sent_early = input.early.is_some();
+    if let Some(mut batches) = input.early.take() {
+        let seed = IdSeed::random();
+        while let Some(batch) = batches.recv().await {
+            performance.insert_batch(&batch, seed).await?;
+        }
+    }
+    let Unit { documents, failure } = input.whole().await?;
+    if failure.is_none() {
+        performance.call.check_expectation(documents.count(), "would be inserted")?;
+    }
+    if !was_sent_early {
+        performance.write(Payload::Documents(documents)).await?;
+    }
+    failure.clone().map_or(Ok(()), Err)
 }
 
 /// A nested GET's one result replaces the match. No result is no update.
