@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import bson
 import pymongo
@@ -34,7 +34,7 @@ class Contender:
     peak_mb: float = 0
 
 
-def digest(items: Iterable[bytes]) -> tuple[int, int]:
+def digest(items: Iterable[bytes | memoryview]) -> tuple[int, int]:
     """How many items there are, and a checksum that ignores their order."""
     count = total = 0
     for item in items:
@@ -83,7 +83,7 @@ class Bench:
         self.client.admin.command("fsync")
 
     def raw(self, collection: str, **find: Any) -> Iterable[RawBSONDocument]:
-        return self.db.get_collection(collection, codec_options=RAW).find(**find)
+        return cast(Iterable[RawBSONDocument], self.db.get_collection(collection, cast(Any, RAW)).find(**find))
 
     def stored(self, collection: str, **find: Any) -> tuple[int, int]:
         return digest(document.raw for document in self.raw(collection, **find))

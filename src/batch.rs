@@ -6,8 +6,8 @@ use tokio::task::JoinHandle;
 use crate::error::{Error, Result};
 
 /// Large enough to hide a round trip, small enough to stay in the processor's cache.
-const FULL_BYTES: usize = 1024 * 1024;
-const FULL_RECORDS: usize = 5000;
+pub const FULL_BYTES: usize = 1024 * 1024;
+pub const FULL_RECORDS: usize = 5000;
 
 /// Where a record came from.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,11 +94,16 @@ impl<T: Send + 'static, S: Send + 'static> Consumer<T, S> {
     /// replies and the one being consumed are all that is ever held.
     const PLACES: usize = 2;
 
-    pub fn start(
+    pub fn start(state: S, consume: impl FnMut(&mut S, T) -> Result<()> + Send + 'static) -> Self {
+        Self::with_places(Self::PLACES, state, consume)
+    }
+
+    pub fn with_places(
+        places: usize,
         mut state: S,
         mut consume: impl FnMut(&mut S, T) -> Result<()> + Send + 'static,
     ) -> Self {
-        let (queue, mut items) = mpsc::channel(Self::PLACES);
+        let (queue, mut items) = mpsc::channel(places);
         let thread = tokio::task::spawn_blocking(move || {
             while let Some(item) = items.blocking_recv() {
                 consume(&mut state, item)?;

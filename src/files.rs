@@ -36,6 +36,42 @@ pub fn replace(path: &Path, file: NamedTempFile) -> io::Result<()> {
     sync_folder_of(path)
 }
 
+/// A file of the user's that is written under another name, and takes its place only when it is whole.
+pub struct Replacement {
+    path: PathBuf,
+    file: NamedTempFile,
+}
+
+impl Replacement {
+    pub fn start(path: &Path) -> io::Result<Self> {
+        std::fs::create_dir_all(folder_of(path))?;
+        // Through a link, so that the link stays.
+        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        let file = builder.prefix(".mongopipe-").suffix(".tmp").tempfile_in(folder_of(&path))?;
+        if let Ok(old) = path.metadata() {
+            file.as_file().set_permissions(old.permissions())?;
+        }
+        Ok(Self { path, file })
+    }
+
+    pub fn file(&self) -> &File {
+        self.file.as_file()
+    }
+
+    /// Puts this file in place, or the one at `instead`.
+    pub fn finish(self, instead: Option<&Path>) -> io::Result<()> {
+        let Some(other) = instead else { return replace(&self.path, self.file) };
+        let file = File::options().append(true).open(other)?;
+        file.set_permissions(self.file().metadata()?.permissions())?;
+        file.sync_all()?;
+        std::fs::rename(other, &self.path)?;
+        sync_folder_of(&self.path)
+    }
+}
+
 /// Makes the name of a new or renamed file durable.
 pub fn sync_folder_of(path: &Path) -> io::Result<()> {
     if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }

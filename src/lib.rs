@@ -1,6 +1,8 @@
 //! mongopipe moves data in and out of MongoDB. `docs/architecture.md` is the map of this crate.
 
 pub mod batch;
+pub mod bulk;
+pub mod checkpoint;
 pub mod cli;
 pub mod command;
 pub mod connect;
@@ -8,6 +10,8 @@ pub mod error;
 pub mod files;
 pub mod format;
 pub mod mongo;
+pub mod progress;
+pub mod rejects;
 pub mod retry;
 pub mod signal;
 pub mod spool;

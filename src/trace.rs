@@ -125,7 +125,7 @@ pub fn warn(message: impl Display) {
 
 fn show(message: &impl Display) {
     let text = format!("mongopipe: {message}\n");
-    let _ = std::io::stderr().write_all(text.as_bytes());
+    crate::progress::around(|| drop(std::io::stderr().write_all(text.as_bytes())));
 }
 
 /// Reports how the run ended and returns its exit code.

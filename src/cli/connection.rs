@@ -162,6 +162,12 @@ impl ConnectionFlags {
         let mut target =
             address.target(&Additions { login, port, auth_database, options: self.options })?;
         let database = self.database.or(profile.database).or(target.uri.default_database.clone());
+        let database = database.or_else(|| {
+            self.logs_in_like_tools.then(|| {
+                crate::trace::note("no database is named, so it is test, as in mongo-tools")
+            })?;
+            Some("test".into())
+        });
         let database =
             database.ok_or_else(|| Error::usage("name the database with -DB, or in the URI"))?;
         target.startup_wait = self.timeout;

@@ -191,6 +191,15 @@ impl Line {
         self.flags.iter().find(|flag| flag.name == name)?.value.as_deref()
     }
 
+    /// The flags among `names` and their values, in the order of `names`.
+    pub fn spelt(&self, names: &[&str]) -> String {
+        let flags =
+            names.iter().flat_map(|name| self.flags.iter().filter(move |flag| flag.name == *name));
+        flags
+            .map(|flag| format!("{}={}\n", flag.name, flag.value.as_deref().unwrap_or_default()))
+            .collect()
+    }
+
     /// Takes a flag out and returns its value.
     pub fn take(&mut self, name: &str) -> Option<String> {
         let place = self.flags.iter().position(|flag| flag.name == name)?;

@@ -2,11 +2,15 @@
 
 mod adapter;
 mod connection;
+mod export;
 mod help;
+mod import;
 mod line;
 mod query;
+mod reading;
 mod rule;
 mod rule_syntax;
+mod tools;
 mod values;
 mod words;
 
@@ -25,9 +29,17 @@ enum Verb {
     Get,
     Put,
     Rule,
+    Export,
+    Import,
 }
 
-const VERBS: [(&str, Verb); 3] = [("get", Verb::Get), ("put", Verb::Put), ("rule", Verb::Rule)];
+const VERBS: [(&str, Verb); 5] = [
+    ("get", Verb::Get),
+    ("put", Verb::Put),
+    ("rule", Verb::Rule),
+    ("export", Verb::Export),
+    ("import", Verb::Import),
+];
 
 impl Verb {
     fn name(self) -> &'static str {
@@ -75,6 +87,20 @@ impl Verb {
                 "Usage: mongopipe rule [FLAGS] TEXT | -FILE FILE\nFlags are defaults for each rule.\n\n  \
                  mongopipe rule -DB zoo 'GET(\"MONGO\", \"-C staff -Q {job: 1} -SDF\")'",
             ),
+            Self::Export => (
+                tools::with_aliases(export::ExportFlags::augment_args(bare)),
+                "Write a collection to JSON, CSV, TSV or BSON",
+                "Usage: mongopipe export -DB NAME -C NAME [FLAGS]\nmongoexport's flags work too.\n\n  \
+                 mongopipe export -DB shop -C orders -Q '{paid: true}' -OUT orders.jsonl.zst\n  \
+                 mongopipe export -DB shop -C orders -OUT orders.csv",
+            ),
+            Self::Import => (
+                tools::with_aliases(import::ImportFlags::augment_args(bare)),
+                "Load JSON, CSV, TSV, BSON, XML or xlsx files into a collection",
+                "Usage: mongopipe import -DB NAME -C NAME [FLAGS] [FILE…]\nmongoimport's flags work too. With no file it reads standard input.\n\n  \
+                 mongopipe import -DB shop -C orders orders.jsonl.zst\n  \
+                 mongopipe import -DB shop -C orders -MODE upsert -KEY no orders-*.csv",
+            ),
         };
         command.about(about).before_help(usage)
     }
@@ -106,6 +132,17 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
     }
     match verb {
         Verb::Rule => rule::parse(line).map(Job::Adapter),
+        Verb::Export => Ok(Job::Export(
+            line.parse::<export::ExportFlags>(&mut command)?.check(line.operands)?.into(),
+        )),
+        Verb::Import => {
+            let spelt = line.spelt(&reading::SHAPING);
+            Ok(Job::Import(
+                line.parse::<import::ImportFlags>(&mut command)?
+                    .check(line.operands, spelt)?
+                    .into(),
+            ))
+        }
         Verb::Get | Verb::Put => {
             let flags: AdapterFlags = line.parse(&mut command)?;
             let function = if verb == Verb::Get { Function::Get } else { Function::Put };

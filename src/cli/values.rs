@@ -41,6 +41,25 @@ pub fn count(text: &str) -> Form<u64> {
         .ok_or("expected a whole number, 0 or more")
 }
 
+pub fn threads(text: &str) -> Form<usize> {
+    text.parse()
+        .ok()
+        .filter(|threads| (1..=64).contains(threads))
+        .ok_or("expected a number from 1 to 64")
+}
+
+pub fn truth(text: &str) -> Form<bool> {
+    text.to_lowercase().parse().or(Err("expected true or false"))
+}
+
+pub fn separator(text: &str) -> Form<u8> {
+    match text.to_lowercase().as_bytes() {
+        b"tab" | b"\\t" => Ok(b'\t'),
+        [byte] if !byte.is_ascii_alphanumeric() && !b"\"\r\n.-".contains(byte) => Ok(*byte),
+        _ => Err("expected one punctuation mark, or tab"),
+    }
+}
+
 pub fn port(text: &str) -> Form<u16> {
     text.parse().ok().filter(|port| *port > 0).ok_or("expected a port from 1 to 65535")
 }

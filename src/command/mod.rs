@@ -1,8 +1,14 @@
 //! The verbs. Each takes checked options, picks a source and a sink, and joins them.
 
 pub mod adapter;
+pub mod export;
+mod files;
+pub mod import;
 
 use std::io::Write;
+
+pub use files::Files;
+use files::report_survey;
 
 use crate::error::{IoContext, Result};
 use crate::format::print::WRITING;
@@ -13,6 +19,8 @@ pub enum Job {
     Show(Vec<u8>),
     /// `get`, `put` or `rule`.
     Adapter(Vec<adapter::Call>),
+    Export(Box<export::Export>),
+    Import(Box<import::Import>),
 }
 
 impl Job {
@@ -20,6 +28,8 @@ impl Job {
         match self {
             Self::Show(text) => std::io::stdout().write_all(&text).cannot(WRITING),
             Self::Adapter(calls) => adapter::run(calls).await,
+            Self::Export(export) => export::run(*export).await,
+            Self::Import(import) => import::run(*import).await,
         }
     }
 }

@@ -60,13 +60,9 @@ pub fn write(bytes: [u8; 16], out: &mut Vec<u8>) {
     if !is_finite(bytes) {
         return out.extend_from_slice(b"Infinity");
     }
-    // A coefficient of more than 34 digits, in either layout, counts as zero.
-    let (shift, coefficient) =
-        if (bits >> 125) & 3 == 3 { (111, 0) } else { (113, bits & ((1 << 113) - 1)) };
-    let exponent = ((bits >> shift) & 0x3FFF) as i64 - BIAS;
+    let (coefficient, exponent) = split(bits);
     let mut buffer = itoa::Buffer::new();
-    let digits =
-        buffer.format(if coefficient > MAX_COEFFICIENT { 0 } else { coefficient }).as_bytes();
+    let digits = buffer.format(coefficient).as_bytes();
     let point = digits.len() as i64 + exponent;
     let is_scientific = exponent > 0 || point < -5;
     let (whole, fraction) = digits.split_at(if is_scientific { 1 } else { point.max(0) as usize });
@@ -82,4 +78,38 @@ pub fn write(bytes: [u8; 16], out: &mut Vec<u8>) {
         out.extend_from_slice(if point > 0 { b"E+" } else { b"E" });
         out.extend_from_slice(itoa::Buffer::new().format(point - 1).as_bytes());
     }
+}
+
+pub fn to_text(bytes: [u8; 16]) -> String {
+    let mut text = Vec::new();
+    write(bytes, &mut text);
+    String::from_utf8_lossy(&text).into_owned()
+}
+
+/// A finite number as its digits, with their sign, and a power of ten.
+pub fn parts(bytes: [u8; 16]) -> Option<(i128, i64)> {
+    let (coefficient, exponent) = is_finite(bytes).then(|| split(u128::from_le_bytes(bytes)))?;
+    Some((if bytes[15] >> 7 == 1 { -(coefficient as i128) } else { coefficient as i128 }, exponent))
+}
+
+pub fn as_integer(bytes: [u8; 16]) -> Option<i64> {
+    let (digits, exponent) = parts(bytes)?;
+    let scale = 10i128.checked_pow(exponent.unsigned_abs() as u32).or((digits == 0).then_some(1))?;
+    if exponent >= 0 {
+        digits.checked_mul(scale)?
+    } else {
+        (digits % scale == 0).then(|| digits / scale)?
+    }
+    .try_into()
+    .ok()
+}
+
+/// A coefficient of more than 34 digits, in either layout, counts as zero.
+fn split(bits: u128) -> (u128, i64) {
+    let (shift, coefficient) =
+        if (bits >> 125) & 3 == 3 { (111, 0) } else { (113, bits & ((1 << 113) - 1)) };
+    (
+        if coefficient > MAX_COEFFICIENT { 0 } else { coefficient },
+        ((bits >> shift) & 0x3FFF) as i64 - BIAS,
+    )
 }

@@ -12,6 +12,25 @@ pub trait Encoder: Send + 'static {
 
     /// Called only after a success, so that output which was cut short does not look whole.
     fn finish(&mut self, _out: &mut Vec<u8>) {}
+
+    /// What the user should hear of, at the end.
+    fn remark(&self) -> Option<String> {
+        None
+    }
+}
+
+impl Encoder for Box<dyn Encoder> {
+    fn document(&mut self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        (**self).document(document, out)
+    }
+
+    fn finish(&mut self, out: &mut Vec<u8>) {
+        (**self).finish(out);
+    }
+
+    fn remark(&self) -> Option<String> {
+        (**self).remark()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,7 +3,7 @@
 use super::classify::code;
 use super::session::{Command, Session};
 use super::{Namespace, fetch};
-use crate::error::{Kind, Result, nearest};
+use crate::error::{Error, Kind, Result, nearest};
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
 
 /// An entry of `listCollections`.
@@ -24,6 +24,15 @@ impl Collection {
 
     pub fn options(&self) -> &[u8] {
         raw::get(&self.0, "options").map_or(EMPTY_DOCUMENT, |options| options.bytes)
+    }
+
+    /// Tells it from any other collection that has had its name. Empty for a view.
+    pub fn uuid(&self) -> &[u8] {
+        raw::get_path(&self.0, "info.uuid").map_or(&[], |uuid| uuid.bytes)
+    }
+
+    pub fn has_collation(&self) -> bool {
+        raw::get(self.options(), "collation").is_some()
     }
 
     pub fn allows_transactions(&self) -> bool {
@@ -48,6 +57,60 @@ pub async fn describe(session: &mut Session, namespace: &Namespace) -> Result<Op
         entries => entries,
     };
     Ok(entries?.pop().map(Collection))
+}
+
+/// Fails if there is no such collection, naming the nearest.
+pub async fn require(session: &mut Session, namespace: &Namespace) -> Result<Collection> {
+    match describe(session, namespace).await? {
+        Some(found) => Ok(found),
+        None => {
+            let absence = explain_absence(session, namespace).await?;
+            Err(Error::usage(
+                absence.unwrap_or_else(|| format!("there is no collection {namespace}")),
+            ))
+        }
+    }
+}
+
+/// Makes a collection with the options of `like`, unless it is there.
+pub async fn create(
+    session: &mut Session,
+    namespace: &Namespace,
+    like: Option<&Collection>,
+) -> Result<()> {
+    let mut command = Command::on(namespace, "create");
+    for (key, value) in raw::elements(like.map_or(EMPTY_DOCUMENT, Collection::options)) {
+        raw::put(&mut command.body, key, value);
+    }
+    match session.alter(command).await.0 {
+        Err(error) if error.kind == Kind::Refused(code::NAMESPACE_EXISTS) => Ok(()),
+        created => created,
+    }
+}
+
+pub async fn drop(session: &mut Session, namespace: &Namespace) -> Result<()> {
+    match session.alter(Command::on(namespace, "drop")).await.0 {
+        Err(error) if error.kind == Kind::Refused(code::NAMESPACE_NOT_FOUND) => Ok(()),
+        dropped => dropped,
+    }
+}
+
+/// From the collection's metadata, without a scan.
+pub async fn estimate_count(session: &mut Session, namespace: &Namespace) -> Result<u64> {
+    let reply = session.ask(Command::on(namespace, "count")).await?;
+    Ok(raw::get(reply.as_bytes(), "n")
+        .and_then(Value::as_integer)
+        .unwrap_or_default()
+        .unsigned_abs())
+}
+
+pub async fn is_sharded(session: &mut Session, namespace: &Namespace) -> Result<bool> {
+    let hello = session.ask(Command::on_database("admin", "hello")).await?;
+    if raw::get(hello.as_bytes(), "msg").and_then(Value::as_str) != Some("isdbgrid") {
+        return Ok(false);
+    }
+    let statistics = session.ask(Command::on(namespace, "collStats")).await?;
+    Ok(raw::get(statistics.as_bytes(), "sharded").is_some_and(Value::is_true))
 }
 
 fn list_names(database: &str) -> Command {

@@ -8,7 +8,9 @@ use crate::error::{Error, Kind};
 pub mod code {
     pub const UNAUTHORIZED: i32 = 13;
     pub const NAMESPACE_NOT_FOUND: i32 = 26;
+    pub const INDEX_NOT_FOUND: i32 = 27;
     pub const CURSOR_NOT_FOUND: i32 = 43;
+    pub const NAMESPACE_EXISTS: i32 = 48;
     pub const WRITE_CONFLICT: i32 = 112;
     pub const CURSOR_KILLED: i32 = 237;
     pub const NO_SUCH_TRANSACTION: i32 = 251;
@@ -39,6 +41,17 @@ pub fn from_reply(code: i32, message: &str) -> Error {
 /// Whether the same command may work on a new connection or a new primary.
 pub fn is_passing(error: &Error) -> bool {
     matches!(error.kind, Kind::Lost | Kind::Unreachable)
+}
+
+/// Fails for a refusal that any record would have met, and that is no reason to reject this one:
+/// no right, no time, no space, a killed operation, a server under strain or a dropped collection.
+pub fn check_is_about_record(refusal: &Error) -> Result<(), Error> {
+    const ABOUT_THE_SERVER: [i32; 13] =
+        [13, 24, 26, 50, 73, 112, 146, 166, 175, 365, 8000, 11601, 14031];
+    match refusal.kind {
+        Kind::Refused(code) if !ABOUT_THE_SERVER.contains(&code) => Ok(()),
+        _ => Err(refusal.clone()),
+    }
 }
 
 impl From<mongodb::error::Error> for Error {

@@ -293,6 +293,21 @@ impl Session {
         }
     }
 
+    /// Sends a command that changes the catalog and does no harm twice, again if its reply is lost.
+    /// Also returns whether it was sent again.
+    pub async fn alter(&mut self, command: Command) -> (Result<()>, bool) {
+        let (mut retries, mut was_resent) = (self.retries(), false);
+        loop {
+            match self.write(command.clone(), false).await {
+                Err(error) if error.kind == Kind::Lost => match retries.pause(error).await {
+                    Ok(()) => was_resent = true,
+                    Err(error) => return (Err(outcome_unknown(error)), was_resent),
+                },
+                reply => return (reply.map(drop), was_resent),
+            }
+        }
+    }
+
     /// Commits, asking again for as long as the answer is unknown and retries remain.
     pub async fn commit(mut self) -> Result<()> {
         let mut retries = self.server.retry.start();

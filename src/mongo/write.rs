@@ -132,9 +132,11 @@ impl Writer<'_> {
     pub async fn write(&mut self, kind: Statement, statements: &[&[u8]]) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         let mut done = 0;
+        // What follows a refusal is sent again, so where refusals are many the commands get short.
+        let mut most = usize::MAX;
         while done < statements.len() {
             let mut size = 0;
-            let fitting = statements[done..].iter().take_while(|statement| {
+            let fitting = statements[done..].iter().take(most).take_while(|statement| {
                 size += statement.len();
                 size <= COMMAND_BYTES
             });
@@ -149,11 +151,13 @@ impl Writer<'_> {
                 let index = done + (within as usize).min(part.len() - 1);
                 outcome.refusals.push((index, error_in(entry.bytes)));
                 match self.order {
-                    Order::Any => {}
-                    Order::Kept => next = index + 1,
                     Order::UntilRefusal => return Ok(outcome),
+                    _ if self.stops_at_refusal(kind) => next = index + 1,
+                    _ => {}
                 }
             }
+            most =
+                if next < done + part.len() { 2 * (next - done) } else { most.saturating_mul(2) };
             done = next;
         }
         trace::verbose(format_args!(
@@ -163,6 +167,35 @@ impl Writer<'_> {
             outcome.counts
         ));
         Ok(outcome)
+    }
+
+    /// Writes statements that do no harm twice, again if a reply is lost and the server cannot
+    /// replay it. Also returns whether that happened, which makes the counts those of the last try.
+    pub async fn write_again_if_lost(
+        &mut self,
+        kind: Statement,
+        statements: &[&[u8]],
+    ) -> Result<(Outcome, bool)> {
+        let (mut retries, mut was_resent) = (self.session.retries(), false);
+        loop {
+            match self.write(kind, statements).await {
+                Err(error) if error.kind == Kind::Lost && !self.session.replays_writes() => {
+                    was_resent = true;
+                    retries.pause(error).await.map_err(|error| self.give_up(error))?;
+                }
+                outcome => {
+                    return outcome
+                        .map(|outcome| (outcome, was_resent))
+                        .map_err(|error| self.give_up(error));
+                }
+            }
+        }
+    }
+
+    /// A server stores the inserts of one command in their order whatever it is told, so only
+    /// other statements pay a round trip for each refusal.
+    fn stops_at_refusal(&self, kind: Statement) -> bool {
+        self.order == Order::UntilRefusal || (self.order == Order::Kept && kind != Statement::Insert)
     }
 
     fn command(&self, kind: Statement, statements: &[&[u8]]) -> Command {
@@ -176,7 +209,7 @@ impl Writer<'_> {
             list,
             statements.iter().map(|statement| Value::document(statement)),
         );
-        raw::put_bool(&mut command.body, "ordered", self.order != Order::Any);
+        raw::put_bool(&mut command.body, "ordered", self.stops_at_refusal(kind));
         // Sent only when needed, since older servers refuse the field.
         if statements.iter().any(|statement| kind.has_empty_timestamp(statement)) {
             raw::put_bool(&mut command.body, "bypassEmptyTsReplacement", true);

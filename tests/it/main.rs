@@ -3,12 +3,16 @@
 
 mod connect;
 mod docs;
+mod export;
 mod get;
 mod grammar;
+mod import;
 mod json;
 mod lost_replies;
+mod mongo_tools;
 mod public_data;
 mod put;
 mod rule;
 mod support;
+mod tables;
 mod trace;

@@ -125,3 +125,14 @@ fn real_exports_are_stored_as_mongoimport_stores_them() {
         assert!(p.raw("ours") == p.raw("theirs") && p.raw("copy") == p.raw("theirs"));
     }
 }
+
+#[test]
+#[ignore = "needs MONGOPIPE_TEST_DATA"]
+fn csv_spectrum() {
+    let p = place();
+    for path in files("csv-spectrum", "csv") {
+        p.run(&format!("import -C c -DROP -COLUMNTYPES '*=string' '{}'", path.display())).ok();
+        let expected = json(&std::fs::read_to_string(path.with_extension("json")).unwrap());
+        assert_eq!(serde_json::json!(p.bodies("c")), expected, "{}", path.display());
+    }
+}

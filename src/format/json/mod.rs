@@ -2,8 +2,8 @@
 
 mod fault;
 mod parse;
-mod path;
 mod pretty;
+mod records;
 mod recover;
 mod scan;
 mod shell;
@@ -13,7 +13,6 @@ mod write;
 
 pub use fault::SyntaxError;
 pub use parse::{Dialect, OwnedValue, parse_value};
-pub use path::RecordPath;
 pub use pretty::indent;
 pub use stream::{Reader, Step};
-pub use write::{Style, Unprintable, Writer, describe};
+pub use write::{Style, Unprintable, Writer, describe, hex_digits};

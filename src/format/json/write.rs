@@ -371,7 +371,7 @@ impl Writer {
 }
 
 #[inline(always)]
-fn hex_digits(id: [u8; 12]) -> [u8; 24] {
+pub fn hex_digits(id: [u8; 12]) -> [u8; 24] {
     let digit = |nibble: u8| nibble + if nibble < 10 { b'0' } else { b'a' - 10 };
     std::array::from_fn(|at| digit(if at % 2 == 0 { id[at / 2] >> 4 } else { id[at / 2] & 15 }))
 }

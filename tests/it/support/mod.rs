@@ -92,6 +92,32 @@ impl<'a> Place<'a> {
         Running { child: Some(self.shell(&script).stdin(Stdio::piped()).spawn().unwrap()), script }
     }
 
+    /// Kills the program at seeded, ever later moments, until a run ends by itself.
+    pub fn kill_until_done(&self, arguments: &str, step_millis: u64) -> Ran {
+        for round in 1.. {
+            let mut running = self.start(arguments);
+            std::thread::sleep(Duration::from_millis(
+                round * step_millis + round * 7919 % step_millis,
+            ));
+            if running.has_ended() {
+                assert!(round > 1, "it was never killed");
+                return running.wait();
+            }
+        }
+        unreachable!()
+    }
+
+    pub fn index_names(&self, collection: &str) -> Vec<String> {
+        block_on(
+            self.server
+                .client
+                .database(&self.database)
+                .collection::<Document>(collection)
+                .list_index_names(),
+        )
+        .unwrap()
+    }
+
     pub fn command(&self, command: Document) -> Document {
         block_on(self.server.client.database(&self.database).run_command(command)).unwrap()
     }
@@ -144,6 +170,10 @@ pub struct Running {
 impl Running {
     pub fn child(&mut self) -> &mut Child {
         self.child.as_mut().unwrap()
+    }
+
+    pub fn has_ended(&mut self) -> bool {
+        self.child().try_wait().unwrap().is_some()
     }
 
     pub fn feed(&mut self, text: &str) {
@@ -273,4 +303,13 @@ pub fn date(text: &str) -> Bson {
 
 pub fn decimal(text: &str) -> Bson {
     Bson::Decimal128(text.parse().unwrap())
+}
+
+pub fn zip_of(members: &[(&str, &[u8])]) -> Vec<u8> {
+    let mut archive = zip::ZipWriter::new(std::io::Cursor::new(Vec::new()));
+    for (name, bytes) in members {
+        archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
+        archive.write_all(bytes).unwrap();
+    }
+    archive.finish().unwrap().into_inner()
 }

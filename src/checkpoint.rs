@@ -1,0 +1,172 @@
+//! The checkpoint store: one JSON file that is versioned, locked, replaced atomically, and names its job.
+
+use std::fs::{File, OpenOptions, TryLockError};
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::error::{Error, IoContext, Result};
+use crate::files;
+
+const FORMAT_VERSION: u32 = 1;
+
+/// What a checkpoint belongs to.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Identity {
+    /// For people: `watch of shop.orders`.
+    pub job: String,
+    /// A digest of the settings that the position depends on, some of which may be secret.
+    pub settings: String,
+}
+
+impl Identity {
+    /// `settings` must be spelt the same by every release.
+    pub fn new<S: AsRef<[u8]>>(job: String, settings: impl IntoIterator<Item = S>) -> Self {
+        let mut digest = Sha256::new();
+        for setting in settings {
+            digest.update((setting.as_ref().len() as u64).to_le_bytes());
+            digest.update(setting);
+        }
+        Self { job, settings: hex::encode(&digest.finalize()[..12]) }
+    }
+
+    pub fn check_same(&self, found: &Self) -> Result<()> {
+        let cause = match () {
+            () if found == self => return Ok(()),
+            () if found.job == self.job => {
+                format!("it is from a {} with other settings or input", found.job)
+            }
+            () => format!("it belongs to the {}, not the {}", found.job, self.job),
+        };
+        Err(Error::usage(cause).then("Name another checkpoint, or remove this one to start afresh"))
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+struct Stored<S> {
+    version: u32,
+    #[serde(flatten)]
+    identity: Identity,
+    state: S,
+}
+
+pub struct Checkpoint {
+    path: PathBuf,
+    identity: Identity,
+    /// On a file of its own, since the checkpoint's is replaced at each save.
+    _lock: File,
+}
+
+/// Locks `path` until the file is dropped. `None` if another process holds it.
+pub fn lock(path: &Path) -> std::io::Result<Option<File>> {
+    let file = files::owner_only(OpenOptions::new().create(true).append(true)).open(path)?;
+    match file.try_lock() {
+        Ok(()) => Ok(Some(file)),
+        Err(TryLockError::WouldBlock) => Ok(None),
+        Err(TryLockError::Error(error)) => Err(error),
+    }
+}
+
+impl Checkpoint {
+    /// A file in the user's state folder, named by the job and by `user`, which tells apart
+    /// runs that could not share it.
+    pub fn default_path(identity: &Identity, user: &str) -> Result<PathBuf> {
+        let folder = dirs::state_dir().or_else(dirs::data_local_dir);
+        let folder = folder
+            .ok_or_else(|| Error::usage("there is no state folder; give -CHECKPOINT FILE"))?
+            .join("mongopipe");
+        std::fs::create_dir_all(&folder).cannot(format_args!("make {}", folder.display()))?;
+        let readable: String = identity
+            .job
+            .replace(" of ", "-")
+            .chars()
+            .take(60)
+            .map(
+                |letter| if letter.is_ascii_alphanumeric() || letter == '.' { letter } else { '-' },
+            )
+            .collect();
+        let unique =
+            Identity::new(String::new(), [&identity.job, &identity.settings, user]).settings;
+        Ok(folder.join(format!("{readable}-{unique}.json")))
+    }
+
+    /// Takes the lock, and gives the state that was saved last.
+    pub fn open<S: DeserializeOwned>(path: &Path, identity: Identity) -> Result<(Self, Option<S>)> {
+        let name = format!("the checkpoint {}", path.display());
+        let lock = lock(&files::with_suffix(path, ".lock")).cannot(format_args!("lock {name}"))?;
+        let lock = lock.ok_or_else(|| Error::local(format!("{name} is in use by another run")))?;
+        let state = match std::fs::read(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            bytes => parse(&bytes.cannot(format_args!("read {name}"))?, &identity)
+                .map_err(|error| error.at(&name))?,
+        };
+        Ok((Self { path: path.to_owned(), identity, _lock: lock }, state))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn save<S: Serialize>(&self, state: &S) -> Result<()> {
+        let write = || {
+            let mut text = serde_json::to_vec(&Stored {
+                version: FORMAT_VERSION,
+                identity: self.identity.clone(),
+                state,
+            })?;
+            text.push(b'\n');
+            let mut file = files::temporary_beside(&self.path)?;
+            file.write_all(&text)?;
+            files::replace(&self.path, file)
+        };
+        write().cannot(format_args!("write the checkpoint {}", self.path.display()))
+    }
+
+    pub fn remove(self) -> Result<()> {
+        let paths = [self.path.clone(), files::with_suffix(&self.path, ".lock")];
+        paths.iter().try_for_each(std::fs::remove_file).cannot("remove the checkpoint")
+    }
+}
+
+fn parse<S: DeserializeOwned>(bytes: &[u8], identity: &Identity) -> Result<Option<S>> {
+    // As `mktemp` leaves it. A save is atomic, so it never leaves one empty.
+    if bytes.is_empty() {
+        return Ok(None);
+    }
+    let foreign = |_| Error::usage("it is some other file, or damaged, so it was left alone");
+    let stored: Stored<serde_json::Value> = serde_json::from_slice(bytes).map_err(foreign)?;
+    if stored.version != FORMAT_VERSION {
+        return Err(Error::usage(format!(
+            "it has version {}, and this mongopipe reads version {FORMAT_VERSION}",
+            stored.version
+        )));
+    }
+    identity.check_same(&stored.identity)?;
+    serde_json::from_value(stored.state).map(Some).map_err(foreign)
+}
+
+/// BSON in a checkpoint, as hexadecimal text.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct SavedBson(pub Vec<u8>);
+
+impl From<SavedBson> for String {
+    fn from(saved: SavedBson) -> Self {
+        hex::encode(saved.0)
+    }
+}
+
+impl TryFrom<String> for SavedBson {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        hex::decode(text)
+            .ok()
+            .filter(|bytes| crate::format::raw::validate(bytes).is_ok())
+            .map(Self)
+            .ok_or("not BSON")
+    }
+}

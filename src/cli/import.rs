@@ -1,0 +1,180 @@
+//! The flags of `import`.
+
+use std::path::PathBuf;
+
+use clap::{Args, ValueEnum};
+
+use super::connection::ConnectionFlags;
+use super::reading::{self, ReadingFlags};
+use super::tools::ToolFlags;
+use super::values;
+use crate::bulk::Loader;
+use crate::command::Files;
+use crate::command::import::Import;
+use crate::error::{Error, Result};
+use crate::format::table::convert::Blanks;
+use crate::mongo::key::Key;
+use crate::mongo::keyed::Mode;
+use crate::mongo::write::Order;
+use crate::trace;
+
+#[derive(Clone, Copy, ValueEnum)]
+enum ModeName {
+    Insert,
+    Upsert,
+    Merge,
+    Delete,
+}
+
+#[derive(Args)]
+pub struct ImportFlags {
+    #[command(flatten)]
+    connection: ConnectionFlags,
+    #[command(flatten)]
+    tools: ToolFlags,
+    #[command(flatten)]
+    write: WriteFlags,
+    #[command(flatten)]
+    reading: ReadingFlags,
+    /// The names of the columns, where there is no header
+    #[arg(long, value_name = "NAMES", help_heading = "Tables")]
+    fields: Option<String>,
+    #[arg(long, hide = true, conflicts_with = "fields")]
+    fieldfile: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    file: Option<String>,
+    #[arg(long, hide = true)]
+    ignoreblanks: bool,
+    #[arg(long, hide = true)]
+    columnshavetypes: bool,
+    #[arg(long, hide = true)]
+    usearrayindexfields: bool,
+    #[arg(long, hide = true)]
+    jsonarray: bool,
+    #[arg(long, hide = true)]
+    legacy: bool,
+    #[arg(long, hide = true, ignore_case = true, value_parser = ["stop", "skipRow"])]
+    parsegrace: Option<String>,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Writing")]
+struct WriteFlags {
+    /// Default insert, or upsert with -KEY
+    #[arg(long, ignore_case = true)]
+    mode: Option<ModeName>,
+    /// The fields that say which document a record is. Default _id
+    #[arg(long, alias = "upsertfields", value_name = "NAMES")]
+    key: Option<String>,
+    /// Index the key, if it has no index
+    #[arg(long)]
+    createindex: bool,
+    /// Replace the contents, once everything has loaded with no reject
+    #[arg(long)]
+    drop: bool,
+    /// Let -DROP leave the collection empty
+    #[arg(long)]
+    allowempty: bool,
+    /// Where bad records are added. Default mongopipe-rejects.jsonl
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// End at the first bad record, with all before it written
+    #[arg(long, alias = "stoponerror")]
+    stop: bool,
+    /// Keep the order of the file. Default false
+    #[arg(long, value_name = "true|false", value_parser = values::truth)]
+    ordered: Option<bool>,
+    /// Batches in flight. Default 4
+    #[arg(long, aliases = ["j", "numinsertionworkers"], value_name = "N", value_parser = values::threads)]
+    threads: Option<usize>,
+    /// Make the import resumable
+    #[arg(long, value_name = "FILE")]
+    checkpoint: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    maintaininsertionorder: bool,
+    #[arg(long, hide = true, conflicts_with = "mode")]
+    upsert: bool,
+}
+
+impl ImportFlags {
+    /// `spelt` is the flags that shape the records.
+    pub fn check(self, mut operands: Vec<String>, spelt: String) -> Result<Import> {
+        let mut connection = self.tools.connect(self.connection, &mut operands)?;
+        operands.extend(self.file);
+        let paths = reading::paths(operands)?;
+        if let (None, [only]) = (&connection.collection, &paths[..])
+            && let Some(stem) = only
+                .file_prefix()
+                .and_then(|stem| stem.to_str())
+                .filter(|stem| *stem != "-" && !self.write.drop)
+        {
+            trace::note(format_args!("no collection is named, so it is {stem}"));
+            connection.collection = Some(stem.to_owned());
+        }
+        let names = match &self.fieldfile {
+            Some(path) => Some(reading::field_file(path)?),
+            None => self.fields.as_deref().map(reading::list),
+        };
+        let blanks =
+            if self.reading.headerline && !self.ignoreblanks { Blanks::Text } else { Blanks::Skip };
+        let mut reading = self.reading.check(names, blanks)?;
+        (reading.layout.names_have_types, reading.layout.numbers_are_indexes) =
+            (self.columnshavetypes, self.usearrayindexfields);
+        let flags = self.write;
+        let mode = match flags.mode {
+            Some(ModeName::Insert) if flags.key.is_some() => {
+                return Err(Error::usage("-MODE insert uses no -KEY"));
+            }
+            Some(ModeName::Delete) if flags.drop => {
+                return Err(Error::usage("-DROP leaves nothing for -MODE delete"));
+            }
+            Some(ModeName::Upsert) => Mode::Upsert,
+            Some(ModeName::Merge) => Mode::Merge,
+            Some(ModeName::Delete) => Mode::Delete,
+            None if flags.key.is_some() || flags.upsert => Mode::Upsert,
+            Some(ModeName::Insert) | None => Mode::Insert,
+        };
+        let key = flags
+            .key
+            .map(|names| values::names("-KEY", &names))
+            .transpose()?
+            .map(Key)
+            .unwrap_or_default();
+        if key
+            .0
+            .iter()
+            .flat_map(|path| path.split('.'))
+            .any(|name| name.is_empty() || name.starts_with('$'))
+        {
+            return Err(Error::usage("-KEY takes field names, such as a,b.c"));
+        }
+        let order = match (flags.stop || flags.maintaininsertionorder, flags.ordered) {
+            (true, _) => Order::UntilRefusal,
+            (_, Some(true)) => Order::Kept,
+            _ => Order::Any,
+        };
+        let rejects = flags.rejects.unwrap_or_else(|| "mongopipe-rejects.jsonl".into());
+        if rejects.canonicalize().is_ok_and(|rejects| {
+            paths.iter().any(|path| path.canonicalize().is_ok_and(|path| path == rejects))
+        }) {
+            return Err(Error::usage(
+                "the rejects file is among the inputs; name another with -REJECTS",
+            ));
+        }
+        Ok(Import {
+            namespace: connection.namespace()?,
+            target: connection.target,
+            retry: connection.retry,
+            files: Files { paths, reading, spelt },
+            mode,
+            key,
+            order,
+            threads: flags.threads.unwrap_or(Loader::DEFAULT_THREADS),
+            creates_index: flags.createindex,
+            replaces: flags.drop,
+            allows_empty: flags.allowempty,
+            rejects,
+            checkpoint: flags.checkpoint,
+        })
+    }
+}

@@ -1,0 +1,261 @@
+//! The flags that say how files are read, for every verb that reads them.
+
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use encoding_rs::Encoding;
+use jiff::tz::TimeZone;
+
+use super::values::{self, Form};
+use crate::error::{Error, IoContext, Result};
+use crate::format::input::{Kind, Reading};
+use crate::format::name::{Archive, Compression, Format, Packing};
+use crate::format::table::column::Typing;
+use crate::format::table::convert::{Blanks, Spelling, Type};
+use crate::format::table::culture::Culture;
+use crate::format::table::moment::Pattern;
+use crate::format::table::{Header, Layout};
+use crate::format::{path, text};
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum FormatName {
+    Json,
+    Jsonl,
+    Csv,
+    Tsv,
+    Bson,
+    Xml,
+    Xlsx,
+}
+
+impl From<FormatName> for Format {
+    fn from(name: FormatName) -> Self {
+        match name {
+            FormatName::Json => Self::Json,
+            FormatName::Jsonl => Self::JsonLines,
+            FormatName::Csv => Self::Csv,
+            FormatName::Tsv => Self::Tsv,
+            FormatName::Bson => Self::Bson,
+            FormatName::Xml => Self::Xml,
+            FormatName::Xlsx => Self::Xlsx,
+        }
+    }
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum PackingName {
+    None,
+    Gzip,
+    Zstd,
+    Zip,
+    Tar,
+    Targzip,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum BlanksName {
+    Skip,
+    Null,
+    Text,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Input")]
+pub struct ReadingFlags {
+    /// Default: by each file's extension
+    #[arg(long, alias = "type", ignore_case = true)]
+    format: Option<FormatName>,
+    /// Default: by each file's extension or first bytes
+    #[arg(long, ignore_case = true)]
+    compression: Option<PackingName>,
+    /// Such as windows-1252. Default: UTF-8, or what a byte-order mark says
+    #[arg(long, value_name = "NAME", value_parser = encoding)]
+    encoding: Option<&'static Encoding>,
+    /// Where the records are, as JSONPath or XPath: $.data[*], //order
+    #[arg(long, value_name = "PATH")]
+    records: Option<path::Path>,
+    /// The sheet of a workbook. Default: the first
+    #[arg(long, value_name = "NAME", help_heading = "Tables")]
+    sheet: Option<String>,
+    /// Between cells: one character, or tab. Default: whichever of , ; tab | is in use
+    #[arg(long, alias = "fieldseparator", value_name = "CHARACTER", value_parser = values::separator, help_heading = "Tables")]
+    separator: Option<u8>,
+    /// Pass over this many lines at the top
+    #[arg(long, value_name = "N", value_parser = values::count, help_heading = "Tables")]
+    skiprows: Option<u64>,
+    /// There is a header, even if it looks like data
+    #[arg(long, conflicts_with = "noheader", help_heading = "Tables")]
+    pub headerline: bool,
+    /// There is no header
+    #[arg(long, help_heading = "Tables")]
+    pub noheader: bool,
+    /// Take the cells that a short row lacks as empty
+    #[arg(long, help_heading = "Tables")]
+    ragged: bool,
+    /// What an empty cell becomes. Default skip
+    #[arg(long, ignore_case = true, help_heading = "Tables")]
+    blanks: Option<BlanksName>,
+    /// Such as zip=string,when=date; * is every other column
+    #[arg(long, value_name = "NAME=TYPE,…", help_heading = "Tables")]
+    columntypes: Vec<String>,
+    /// How numbers and dates are spelt, such as de-DE
+    #[arg(long, value_name = "NAME", help_heading = "Tables")]
+    culture: Option<Culture>,
+    /// Such as dd/MM/yyyy or %d/%m/%Y
+    #[arg(long, value_name = "PATTERN", help_heading = "Tables")]
+    dateformat: Option<Pattern>,
+    /// For times with no offset, such as Europe/Berlin. Default UTC
+    #[arg(long, value_name = "ZONE", value_parser = zone, help_heading = "Tables")]
+    timezone: Option<TimeZone>,
+    /// Keep spaces around text, and a ' before what a spreadsheet would run
+    #[arg(long, help_heading = "Tables")]
+    rawtext: bool,
+}
+
+/// The flags that change what a file's records are, which a resumed run must repeat.
+pub const SHAPING: [&str; 20] = [
+    "format",
+    "compression",
+    "encoding",
+    "records",
+    "sheet",
+    "separator",
+    "skiprows",
+    "headerline",
+    "noheader",
+    "ragged",
+    "blanks",
+    "columntypes",
+    "culture",
+    "dateformat",
+    "timezone",
+    "rawtext",
+    "fields",
+    "fieldfile",
+    "ignoreblanks",
+    "columnshavetypes",
+];
+
+fn encoding(name: &str) -> Form<&'static Encoding> {
+    // ASCII is read as the subset of UTF-8 that it is; the web's standard takes it for windows-1252.
+    let name = if name.eq_ignore_ascii_case("ascii") { "utf-8" } else { name };
+    Encoding::for_label_no_replacement(name.as_bytes())
+        .ok_or("expected an encoding such as utf-8, utf-16le, windows-1252 or shift_jis")
+}
+
+fn zone(name: &str) -> Form<TimeZone> {
+    let fixed = || jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
+    TimeZone::get(name)
+        .or_else(|_| fixed())
+        .or(Err("expected a time zone such as Europe/Berlin, or an offset such as +01:00"))
+}
+
+/// Splits at the commas that are outside brackets.
+pub fn list(text: &str) -> Vec<String> {
+    let mut depth = 0;
+    let is_comma = |letter| {
+        depth += i32::from(letter == '(') - i32::from(letter == ')');
+        letter == ',' && depth <= 0
+    };
+    text.split(is_comma).map(|item| item.trim().to_owned()).collect()
+}
+
+/// mongo-tools' `--fieldFile`: a name on each line.
+pub fn field_file(path: &Path) -> Result<Vec<String>> {
+    let text = text::read_file(path).cannot(format_args!("read {}", path.display()))?;
+    Ok(text.lines().map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect())
+}
+
+/// The files among the operands. A pattern that the shell left alone, as Windows' does, is expanded.
+pub fn paths(operands: Vec<String>) -> Result<Vec<PathBuf>> {
+    let mut paths = Vec::new();
+    for word in operands {
+        let path = values::file_url(&word, "".as_ref()).unwrap_or_else(|| word.clone().into());
+        let found: Vec<_> = if word == "-" || path.exists() {
+            vec![path]
+        } else {
+            glob::glob(&word).into_iter().flatten().flatten().collect()
+        };
+        if found.is_empty() {
+            // A word with no extension may be half a password.
+            let is_a_name = (word.contains('/')
+                || crate::format::name::by_name(&word) != Default::default())
+                && !word.contains('@');
+            return Err(Error::local(if is_a_name {
+                format!("there is no file {word}")
+            } else {
+                "a word on the command line is neither a flag nor a file that exists".into()
+            }));
+        }
+        paths.extend(found);
+    }
+    Ok(paths)
+}
+
+impl ReadingFlags {
+    /// `names` are the columns of a table that has no header.
+    pub fn check(&self, names: Option<Vec<String>>, default_blanks: Blanks) -> Result<Reading> {
+        let mut stated = Vec::new();
+        for item in self.columntypes.iter().flat_map(|text| list(text)) {
+            let (name, kind) = item
+                .split_once('=')
+                .ok_or_else(|| Error::usage("-COLUMNTYPES takes name=type, as in zip=string"))?;
+            stated.push((
+                name.trim().to_owned(),
+                Type::named(kind.trim())
+                    .map_err(|error| Error::usage(format!("-COLUMNTYPES {name}: {error}")))?,
+            ));
+        }
+        let header = match (names, self.headerline) {
+            (Some(_), true) => {
+                return Err(Error::usage(
+                    "-FIELDS says that there is no header, and -HEADERLINE that there is; -SKIPROWS 1 passes over one",
+                ));
+            }
+            (Some(names), _) => Header::Absent(names),
+            (None, true) => Header::Present,
+            (None, _) if self.noheader => Header::Absent(Vec::new()),
+            (None, _) => Header::Find,
+        };
+        let packing = self.compression.map(|name| {
+            let (archive, compression) = match name {
+                PackingName::None => (None, None),
+                PackingName::Gzip => (None, Some(Compression::Gzip)),
+                PackingName::Zstd => (None, Some(Compression::Zstd)),
+                PackingName::Zip => (Some(Archive::Zip), None),
+                PackingName::Tar => (Some(Archive::Tar), None),
+                PackingName::Targzip => (Some(Archive::Tar), Some(Compression::Gzip)),
+            };
+            Packing { archive, compression }
+        });
+        let blanks = self.blanks.map_or(default_blanks, |name| match name {
+            BlanksName::Skip => Blanks::Skip,
+            BlanksName::Null => Blanks::Null,
+            BlanksName::Text => Blanks::Text,
+        });
+        Ok(Reading {
+            kind: Kind { format: self.format.map(Format::from), packing, default_format: None },
+            encoding: self.encoding,
+            records: self.records.clone(),
+            layout: Layout {
+                separator: self.separator,
+                sheet: self.sheet.clone(),
+                skip_lines: self.skiprows.unwrap_or(0),
+                header,
+                allows_short_rows: self.ragged,
+                ..Layout::default()
+            },
+            typing: Typing {
+                spelling: Spelling {
+                    culture: self.culture,
+                    date_pattern: self.dateformat.clone(),
+                    zone: self.timezone.clone(),
+                    blanks,
+                    raw_text: self.rawtext,
+                },
+                stated,
+                ..Typing::default()
+            },
+        })
+    }
+}

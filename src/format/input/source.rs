@@ -1,0 +1,280 @@
+//! An input file or stream, and the members that it unpacks to.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, Cursor, Read, Seek};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use crate::error::{Error, IoContext, Result};
+use crate::format::compress::decompress;
+use crate::format::name::{self, Archive, Compression, Format, Packing};
+use crate::spool::USING_IT;
+
+/// Unpacked data may be this much, plus [`EXPANSION`] times what has been read.
+const FREE_EXPANSION: u64 = 1 << 30;
+const EXPANSION: u64 = 500;
+
+/// What the user says of the inputs, over what their names say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Kind {
+    pub format: Option<Format>,
+    pub packing: Option<Packing>,
+    /// For a name that says nothing. Without it a file is JSON, and an archive's member is passed over.
+    pub default_format: Option<Format>,
+}
+
+enum Bytes {
+    /// Opened at each use, so that thousands of inputs need few handles.
+    Path(PathBuf),
+    Spooled(File),
+    Once(Mutex<Option<Box<dyn Read + Send>>>),
+}
+
+pub struct Input {
+    pub name: String,
+    bytes: Bytes,
+    format: Format,
+    packing: Packing,
+    kind: Kind,
+    /// How far the current pass has come, in bytes as they are stored.
+    pub position: Arc<AtomicU64>,
+}
+
+/// One file of data, unpacked.
+pub struct Member<'a> {
+    pub name: String,
+    pub format: Format,
+    pub bytes: Box<dyn Read + 'a>,
+}
+
+fn packing_by_content(head: &[u8]) -> Packing {
+    match head {
+        [0x1F, 0x8B, 8, ..] => Packing { compression: Some(Compression::Gzip), archive: None },
+        [0x28, 0xB5, 0x2F, 0xFD] => Packing { compression: Some(Compression::Zstd), archive: None },
+        b"PK\x03\x04" => Packing { compression: None, archive: Some(Archive::Zip) },
+        _ => Packing::default(),
+    }
+}
+
+pub fn spool(mut source: impl Read) -> io::Result<File> {
+    let mut file = tempfile::tempfile()
+        .map_err(|error| io::Error::other(format!("cannot {USING_IT}: {error}")))?;
+    io::copy(&mut source, &mut file)?;
+    file.rewind()?;
+    Ok(file)
+}
+
+impl Input {
+    pub fn stdin(kind: Kind, is_read_again: bool) -> Result<Self> {
+        Self::new("standard input".into(), Box::new(io::stdin()), None, kind, is_read_again)
+    }
+
+    /// `name` is what messages call it, and says what it holds.
+    pub fn file(path: &Path, name: String, kind: Kind, is_read_again: bool) -> Result<Self> {
+        let file = File::open(path).cannot(format_args!("read {name}"))?;
+        let is_regular = file.metadata().is_ok_and(|metadata| metadata.is_file());
+        Self::new(name, Box::new(file), is_regular.then(|| path.to_owned()), kind, is_read_again)
+    }
+
+    fn new(
+        name: String,
+        mut stream: Box<dyn Read + Send>,
+        path: Option<PathBuf>,
+        kind: Kind,
+        is_read_again: bool,
+    ) -> Result<Self> {
+        let reading = format!("read {name}");
+        let (named_format, named_packing) = name::by_name(&name);
+        let format = kind.format.or(named_format).or(kind.default_format).unwrap_or(Format::Json);
+        let mut head = Vec::new();
+        stream.by_ref().take(4).read_to_end(&mut head).cannot(&reading)?;
+        // A BSON length can look like any mark, and a workbook is a zip file.
+        let has_marks =
+            named_packing == Packing::default() && !matches!(format, Format::Bson | Format::Xlsx);
+        let packing = kind.packing.unwrap_or(if has_marks {
+            packing_by_content(&head)
+        } else {
+            named_packing
+        });
+        let stream = Cursor::new(head).chain(stream);
+        let bytes = match path {
+            Some(path) => Bytes::Path(path),
+            None if is_read_again || format.is_untyped() || packing.archive.is_some() => {
+                Bytes::Spooled(spool(stream).cannot(&reading)?)
+            }
+            None => Bytes::Once(Mutex::new(Some(Box::new(stream)))),
+        };
+        Ok(Self { name, bytes, format, packing, kind, position: Arc::default() })
+    }
+
+    /// The stored bytes from their start, if they can be read more than once.
+    pub fn reopen(&self) -> io::Result<Option<File>> {
+        match &self.bytes {
+            Bytes::Path(path) => File::open(path).map(Some),
+            Bytes::Spooled(file) => {
+                file.try_clone().and_then(|mut file| file.rewind().map(|()| Some(file)))
+            }
+            Bytes::Once(_) => Ok(None),
+        }
+    }
+
+    pub fn is_stream(&self) -> bool {
+        matches!(self.bytes, Bytes::Once(_))
+    }
+
+    pub fn may_be_untyped(&self) -> bool {
+        self.format.is_untyped() || self.packing.archive.is_some()
+    }
+
+    pub fn size(&self) -> Option<u64> {
+        Some(self.reopen().ok()??.metadata().ok()?.len())
+    }
+
+    /// Shows `visit` each file of data in it. Returns the names of members that hold none.
+    pub fn members(&self, mut visit: impl FnMut(Member) -> Result<()>) -> Result<Vec<String>> {
+        let reading = format!("read {}", self.name);
+        let unpacked = Cell::new(0);
+        self.position.store(0, Ordering::Relaxed);
+        let mut passed_over = Vec::new();
+        let mut entry = |inner_name: Option<&str>, bytes: Box<dyn Read + '_>| {
+            let (name, format, compression) = match inner_name {
+                None => (self.name.clone(), self.format, None),
+                Some(inner) => {
+                    let (format, packing) = name::by_name(inner);
+                    let name = format!("{}:{}", self.name, inner.escape_debug());
+                    if packing.archive.is_some() || inner.ends_with("[Content_Types].xml") {
+                        return Err(Error::input(format!(
+                            "{name}: an archive inside an archive, or a workbook not named .xlsx, is not read"
+                        )));
+                    }
+                    let is_clutter = inner.rsplit('/').next().is_some_and(|last| {
+                        last.starts_with('.') || last.ends_with(".metadata.json")
+                    });
+                    match format.or(self.kind.format).or(self.kind.default_format) {
+                        _ if is_clutter => return Ok(()),
+                        Some(format) => (name, format, packing.compression),
+                        None => {
+                            passed_over.push(name);
+                            return Ok(());
+                        }
+                    }
+                }
+            };
+            let bytes = Box::new(Bounded {
+                source: decompress(bytes, compression).cannot(&reading)?,
+                unpacked: &unpacked,
+                packed: &self.position,
+            });
+            visit(Member { name: name.clone(), format, bytes }).map_err(|error| error.at(name))
+        };
+        let file = self.reopen().cannot(&reading)?;
+        let damaged = |error: &dyn std::fmt::Display| {
+            Error::input(format!("{}: the archive cannot be read: {error}", self.name))
+        };
+        if let (Some(Archive::Zip), Some(file)) = (self.packing.archive, &file) {
+            let counted = Counted { source: io::BufReader::new(file), position: &self.position };
+            let mut archive = zip::ZipArchive::new(counted).map_err(|error| damaged(&error))?;
+            for index in 0..archive.len() {
+                let member = archive.by_index(index).map_err(|error| damaged(&error))?;
+                if member.is_file() {
+                    let name = String::from_utf8_lossy(member.name_raw()).into_owned();
+                    entry(Some(&name), Box::new(member))?;
+                }
+            }
+            return Ok(passed_over);
+        }
+        let source: Box<dyn Read> = match (file, &self.bytes) {
+            (Some(file), _) => Box::new(file),
+            (None, Bytes::Once(stream))
+                if let Some(stream) = stream.lock().ok().and_then(|mut stream| stream.take()) =>
+            {
+                stream
+            }
+            (None, _) => return Err(Error::local(format!("{} cannot be read twice", self.name))),
+        };
+        let source = decompress(
+            Box::new(Counted { source, position: &self.position }),
+            self.packing.compression,
+        )
+        .cannot(&reading)?;
+        if self.packing.archive.is_none() {
+            return entry(None, source).map(|()| Vec::new());
+        }
+        let mut archive = tar::Archive::new(source);
+        for member in archive.entries().map_err(|error| damaged(&error))? {
+            let member = member.map_err(|error| damaged(&error))?;
+            if member.header().entry_type().is_file() {
+                let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
+                let size = member.size();
+                entry(Some(&name), Box::new(WholeMember { source: member, left: size }))?;
+            }
+        }
+        // The compression's checksum comes after the last member.
+        io::copy(&mut archive.into_inner().take(FREE_EXPANSION), &mut io::sink())
+            .map_err(|error| damaged(&error))?;
+        Ok(passed_over)
+    }
+}
+
+struct Counted<'a, R> {
+    source: R,
+    position: &'a AtomicU64,
+}
+
+impl<R: Read> Read for Counted<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        self.position.fetch_add(count as u64, Ordering::Relaxed);
+        Ok(count)
+    }
+}
+
+impl<R: Seek> Seek for Counted<'_, R> {
+    fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
+        self.source.seek(to)
+    }
+}
+
+/// A tar member, whose reader would end quietly where the archive is cut off.
+struct WholeMember<R> {
+    source: R,
+    left: u64,
+}
+
+impl<R: Read> Read for WholeMember<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        self.left = self.left.saturating_sub(count as u64);
+        if count == 0 && self.left > 0 && !buffer.is_empty() {
+            Err(io::ErrorKind::UnexpectedEof.into())
+        } else {
+            Ok(count)
+        }
+    }
+}
+
+/// Stops data that unpacks without end, and marks a decompressor's complaints as bad input.
+struct Bounded<'a, R> {
+    source: R,
+    unpacked: &'a Cell<u64>,
+    packed: &'a AtomicU64,
+}
+
+impl<R: Read> Read for Bounded<'_, R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let bad = |cause: String| io::Error::new(io::ErrorKind::InvalidData, cause);
+        let count = self.source.read(buffer).map_err(|error| match error.raw_os_error() {
+            Some(_) => error,
+            None => bad(format!("the packed data is damaged or cut off: {error}")),
+        })?;
+        self.unpacked.set(self.unpacked.get() + count as u64);
+        if self.unpacked.get() > FREE_EXPANSION + EXPANSION * self.packed.load(Ordering::Relaxed) {
+            return Err(bad(format!(
+                "it unpacks to over 1 GiB and {EXPANSION} times its size; unpack it first if that is right"
+            )));
+        }
+        Ok(count)
+    }
+}

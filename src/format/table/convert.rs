@@ -1,0 +1,298 @@
+//! The type of a column, and a cell as a value of it.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use jiff::tz::TimeZone;
+
+use super::culture::Culture;
+use super::moment::{self, Moment, Order, Pattern};
+use super::number::{self, Point};
+use super::row::{Cell, Mark};
+use crate::format::decimal;
+use crate::format::json::{self, Dialect, OwnedValue};
+use crate::format::raw::{self, kind};
+
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum Type {
+    Text,
+    Bool,
+    Int32,
+    Int64,
+    Double,
+    Decimal,
+    Date(Option<Pattern>),
+    ObjectId,
+    Uuid,
+    Json,
+    Base64,
+    Hex,
+}
+
+#[derive(Clone, Copy, Debug, thiserror::Error)]
+#[error(
+    "the types are string, bool, int, long, double, decimal, date, date(PATTERN), objectid, uuid, json, binary(base64), binary(hex) and auto"
+)]
+pub struct UnknownType;
+
+impl Type {
+    /// A type by its name here or in mongoimport. `auto` is `None`.
+    pub fn named(text: &str) -> Result<Option<Self>, UnknownType> {
+        let (name, argument) =
+            text.strip_suffix(')').and_then(|text| text.split_once('(')).unwrap_or((text, ""));
+        Ok(Some(match (name.trim().to_lowercase().as_str(), argument) {
+            ("auto", "") => return Ok(None),
+            ("string" | "text", "") => Self::Text,
+            ("bool" | "boolean", "") => Self::Bool,
+            ("int" | "int32", "") => Self::Int32,
+            ("long" | "int64", "") => Self::Int64,
+            ("double", "") => Self::Double,
+            ("decimal" | "decimal128", "") => Self::Decimal,
+            ("date", "") => Self::Date(None),
+            ("date" | "date_go" | "date_ms", pattern) => {
+                Self::Date(Some(pattern.parse().or(Err(UnknownType))?))
+            }
+            ("date_oracle", pattern) => {
+                let fields = [
+                    ("MONTH", "%B"),
+                    ("MON", "%b"),
+                    ("HH24", "%H"),
+                    ("HH12", "%I"),
+                    ("HH", "%I"),
+                    ("MI", "%M"),
+                    ("SS", "%S"),
+                    ("YYYY", "%Y"),
+                    ("YY", "%y"),
+                    ("MM", "%m"),
+                    ("DD", "%d"),
+                    ("AM", "%p"),
+                    ("PM", "%p"),
+                ];
+                let pattern =
+                    fields.iter().fold(pattern.to_uppercase(), |pattern, (field, code)| {
+                        pattern.replace(field, code)
+                    });
+                Self::Date(Some(pattern.parse().or(Err(UnknownType))?))
+            }
+            ("objectid", "") => Self::ObjectId,
+            ("uuid", "") => Self::Uuid,
+            ("json", "") => Self::Json,
+            ("binary", "" | "base64") => Self::Base64,
+            ("binary", "hex") => Self::Hex,
+            _ => return Err(UnknownType),
+        }))
+    }
+
+    /// The type that gives values like this one.
+    pub fn of(value: raw::Value) -> Option<Self> {
+        Some(match value.kind {
+            kind::STRING => Self::Text,
+            kind::BOOL => Self::Bool,
+            kind::INT32 => Self::Int32,
+            kind::INT64 => Self::Int64,
+            kind::DOUBLE => Self::Double,
+            kind::DECIMAL => Self::Decimal,
+            kind::DATE => Self::Date(None),
+            kind::OBJECT_ID => Self::ObjectId,
+            kind::BINARY if value.binary()?.0 == raw::UUID => Self::Uuid,
+            _ => return None,
+        })
+    }
+
+    pub fn is_number(&self) -> bool {
+        matches!(self, Self::Int32 | Self::Int64 | Self::Double | Self::Decimal)
+    }
+}
+
+impl std::fmt::Display for Type {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Text => "string",
+            Self::Bool => "bool",
+            Self::Int32 => "int",
+            Self::Int64 => "long",
+            Self::Double => "double",
+            Self::Decimal => "decimal",
+            Self::Date(_) => "date",
+            Self::ObjectId => "objectid",
+            Self::Uuid => "uuid",
+            Self::Json => "json",
+            Self::Base64 | Self::Hex => "binary",
+        })
+    }
+}
+
+/// What an empty cell becomes.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Blanks {
+    #[default]
+    Skip,
+    Null,
+    Text,
+}
+
+/// What the user says of how values are spelt.
+#[derive(Clone, Debug, Default)]
+pub struct Spelling {
+    pub culture: Option<Culture>,
+    pub date_pattern: Option<Pattern>,
+    pub zone: Option<TimeZone>,
+    pub blanks: Blanks,
+    /// Keep spaces around cells, and the `'` that guards a formula.
+    pub raw_text: bool,
+}
+
+impl Spelling {
+    pub fn moment(&self, cell: Cell, pattern: Option<&Pattern>, order: Order) -> Option<Moment> {
+        let stated = pattern.or(self.date_pattern.as_ref()).filter(|_| cell.mark != Mark::Native);
+        let text = cell.trimmed();
+        let freely = |order| moment::read(text, order, self.culture.as_ref());
+        match stated {
+            None => freely(order),
+            // Beside the stated spelling, only one that has a single reading.
+            Some(pattern) => pattern.read(text).or_else(|| {
+                freely(Order::DayFirst).filter(|moment| {
+                    !moment.has_short_year && Some(*moment) == freely(Order::MonthFirst)
+                })
+            }),
+        }
+    }
+}
+
+/// What stands for "no value" outside a column of text.
+pub fn is_placeholder(text: &str) -> bool {
+    text.len() <= 4
+        && ["n/a", "#n/a", "null", "\\n", "-", "–", "—"]
+            .iter()
+            .any(|word| text.eq_ignore_ascii_case(word))
+}
+
+/// Whether a spreadsheet could take the text, less any guards, for a formula.
+pub fn needs_guard(text: &[u8]) -> bool {
+    matches!(
+        text.iter().find(|byte| **byte != b'\''),
+        Some(b'=' | b'+' | b'-' | b'@' | b'\t' | b'\r')
+    )
+}
+
+pub fn has_guard(text: &str) -> bool {
+    text.starts_with('\'') && needs_guard(text.as_bytes())
+}
+
+pub fn truth(text: &str) -> Option<bool> {
+    [("true", true), ("false", false)]
+        .iter()
+        .find(|(word, _)| text.eq_ignore_ascii_case(word))
+        .map(|(_, truth)| *truth)
+}
+
+/// `ObjectId(hex)`, with or without quotes inside, or the bare digits.
+pub fn object_id(text: &str) -> Option<[u8; 12]> {
+    let inside = text.strip_prefix("ObjectId(").and_then(|rest| rest.strip_suffix(')'));
+    let mut id = [0; 12];
+    hex::decode_to_slice(inside.map_or(text, |inside| inside.trim_matches(['"', '\''])), &mut id)
+        .ok()?;
+    Some(id)
+}
+
+pub fn json_value(cell: Cell) -> Option<OwnedValue> {
+    json::parse_value(&cell.text(false), Dialect::Data).ok()
+}
+
+/// A type, and the spelling that its column has settled on.
+#[derive(Clone, Debug)]
+pub struct Conversion {
+    pub target: Type,
+    pub point: Point,
+    pub order: Order,
+    /// The user named the type, and so accepts a double's rounding.
+    pub is_stated: bool,
+}
+
+impl Conversion {
+    pub const TEXT: Self =
+        Self { target: Type::Text, point: Point::Dot, order: Order::DayFirst, is_stated: false };
+
+    /// Appends the value of a cell that is not blank and returns its BSON type, or `None` if it is not of the type.
+    #[inline]
+    pub fn push(
+        &self,
+        cell: Cell,
+        spelling: &Spelling,
+        scratch: &mut String,
+        out: &mut Vec<u8>,
+    ) -> Option<u8> {
+        let text = cell.trimmed();
+        let mut fixed = |kind, bytes: &[u8]| {
+            out.extend_from_slice(bytes);
+            Some(kind)
+        };
+        match &self.target {
+            Type::Text => {
+                let text = cell.text(spelling.raw_text);
+                raw::push_string(
+                    out,
+                    &text.as_bytes()[usize::from(!spelling.raw_text && has_guard(&text))..],
+                );
+                Some(kind::STRING)
+            }
+            Type::Int32 => fixed(
+                kind::INT32,
+                &i32::try_from(integer(self.number(cell, scratch)?)?).ok()?.to_le_bytes(),
+            ),
+            Type::Int64 => fixed(kind::INT64, &integer(self.number(cell, scratch)?)?.to_le_bytes()),
+            Type::Double => {
+                let clean = self.number(cell, scratch)?;
+                let rounded = || {
+                    clean.parse().ok().filter(|number: &f64| self.is_stated && number.is_normal())
+                };
+                fixed(kind::DOUBLE, &number::as_double(clean).or_else(rounded)?.to_le_bytes())
+            }
+            Type::Decimal => fixed(kind::DECIMAL, &decimal::parse(self.number(cell, scratch)?)?),
+            Type::Bool => {
+                let by_letter = || {
+                    ["0fF", "1tT"]
+                        .iter()
+                        .position(|letters| text.len() == 1 && letters.contains(text))
+                        .map(|truth| truth == 1)
+                };
+                fixed(kind::BOOL, &[truth(text).or_else(by_letter)?.into()])
+            }
+            Type::Date(pattern) => {
+                let moment = spelling
+                    .moment(cell, pattern.as_ref(), self.order)
+                    .filter(|moment| self.is_stated || moment.is_exact())?;
+                fixed(kind::DATE, &moment.millis(spelling.zone.as_ref())?.to_le_bytes())
+            }
+            Type::ObjectId => fixed(kind::OBJECT_ID, &object_id(text)?),
+            Type::Json => json_value(cell).and_then(|value| fixed(value.kind, &value.bytes)),
+            Type::Uuid if text.starts_with('{') => json_value(cell)
+                .filter(|value| value.kind == kind::BINARY)
+                .and_then(|value| fixed(value.kind, &value.bytes)),
+            Type::Uuid | Type::Base64 | Type::Hex => {
+                let (subtype, payload) = match self.target {
+                    Type::Uuid => (raw::UUID, bson::Uuid::parse_str(text).ok()?.bytes().to_vec()),
+                    Type::Hex => (0, hex::decode(text).ok()?),
+                    _ => (0, BASE64.decode(text).ok()?),
+                };
+                raw::push_binary(out, subtype, &payload);
+                Some(kind::BINARY)
+            }
+        }
+    }
+
+    #[inline]
+    fn number<'a>(&self, cell: Cell<'a>, scratch: &'a mut String) -> Option<&'a str> {
+        let point = if cell.mark == Mark::Native { Point::Dot } else { self.point };
+        if point == Point::Dot && number::plain_size(cell.trimmed()).is_some() {
+            return Some(cell.trimmed());
+        }
+        number::read(cell.trimmed(), point, scratch).map(|_| scratch.as_str())
+    }
+}
+
+/// `12`, or `12.0` as a spreadsheet may save it.
+fn integer(clean: &str) -> Option<i64> {
+    let whole =
+        clean.split_once('.').filter(|(_, fraction)| fraction.bytes().all(|digit| digit == b'0'));
+    whole.map_or(clean, |(whole, _)| whole).parse().ok()
+}

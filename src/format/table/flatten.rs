@@ -1,0 +1,238 @@
+//! A document as a row: a column for each dotted path.
+
+use std::collections::HashMap;
+
+use super::row::{MAX_COLUMNS, too_many_columns};
+use crate::error::{Error, Result};
+use crate::format::json::describe;
+use crate::format::raw::{self, Value, kind};
+
+#[derive(Default)]
+struct Node {
+    key: Vec<u8>,
+    column: Option<usize>,
+    children: Vec<usize>,
+    /// The place of each key in `children`.
+    by_key: HashMap<Vec<u8>, usize>,
+}
+
+/// Where a cell's value is: in the document, or among the arrays that were gathered from it.
+#[derive(Clone, Copy)]
+struct Place {
+    kind: u8,
+    start: usize,
+    end: usize,
+    is_gathered: bool,
+}
+
+pub struct Flattener {
+    names: Vec<String>,
+    /// A tree of keys; the root is first.
+    nodes: Vec<Node>,
+    /// Whether the columns are the paths that are met, rather than a given list.
+    discovers: bool,
+    /// For each column, the one whose place it shares, since a list may name a path twice.
+    twins: Vec<usize>,
+    places: Vec<Option<Place>>,
+    gathered: Vec<u8>,
+}
+
+/// The cells of one document.
+#[derive(Clone, Copy)]
+pub struct Cells<'a> {
+    flattener: &'a Flattener,
+    document: &'a [u8],
+}
+
+impl<'a> Cells<'a> {
+    #[inline]
+    pub fn get(self, column: usize) -> Option<Value<'a>> {
+        let place = self.flattener.places[self.flattener.twins[column]]?;
+        let source = if place.is_gathered { &self.flattener.gathered } else { self.document };
+        Some(Value { kind: place.kind, bytes: &source[place.start..place.end] })
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = Option<Value<'a>>> {
+        (0..self.flattener.names.len()).map(move |column| self.get(column))
+    }
+}
+
+impl Flattener {
+    /// Its columns are the paths to every value that is not a subdocument with fields, as they are met.
+    pub fn discovering() -> Self {
+        Self {
+            names: Vec::new(),
+            nodes: vec![Node::default()],
+            discovers: true,
+            twins: Vec::new(),
+            places: Vec::new(),
+            gathered: Vec::new(),
+        }
+    }
+
+    /// Paths may end at a subdocument, and reach into arrays by number or across all elements.
+    pub fn of(paths: &[String]) -> Result<Self> {
+        let mut flattener = Self::discovering();
+        for path in paths {
+            let node = path
+                .split('.')
+                .fold(0, |node, key| flattener.child(node, key.as_bytes()).unwrap_or(node));
+            flattener.add_column(node, path.clone())?;
+        }
+        Ok(Self { discovers: false, ..flattener })
+    }
+
+    pub fn names(&self) -> &[String] {
+        &self.names
+    }
+
+    fn add_column(&mut self, node: usize, name: String) -> Result<usize> {
+        if self.names.len() == MAX_COLUMNS {
+            return Err(too_many_columns().then("Choose some with -FIELDS"));
+        }
+        let column = *self.nodes[node].column.get_or_insert(self.names.len());
+        self.names.push(name);
+        self.twins.push(column);
+        self.places.push(None);
+        Ok(column)
+    }
+
+    fn child(&mut self, node: usize, key: &[u8]) -> Option<usize> {
+        if let Some(place) = self.nodes[node].by_key.get(key) {
+            return Some(self.nodes[node].children[*place]);
+        }
+        // A key with dots shares the column of the path that it spells.
+        if key.contains(&b'.') {
+            return key
+                .split(|byte| *byte == b'.')
+                .try_fold(node, |node, key| self.child(node, key));
+        }
+        let new = self.discovers.then_some(self.nodes.len())?;
+        let Node { children, by_key, .. } = &mut self.nodes[node];
+        by_key.insert(key.to_vec(), children.len());
+        children.push(new);
+        self.nodes.push(Node { key: key.to_vec(), ..Node::default() });
+        Some(new)
+    }
+
+    pub fn cells<'a>(&'a mut self, document: &'a [u8]) -> Result<Cells<'a>> {
+        self.places.fill(None);
+        self.gathered.clear();
+        self.walk(0, document, document, None).map_err(|error| {
+            match raw::get(document, "_id") {
+                Some(id) => error.at(format_args!("the document with _id {}", describe(id))),
+                None => error,
+            }
+        })?;
+        Ok(Cells { flattener: self, document })
+    }
+
+    fn walk(
+        &mut self,
+        node: usize,
+        part: &[u8],
+        document: &[u8],
+        above: Option<&Trail>,
+    ) -> Result<()> {
+        // Documents mostly have their keys in one order, so the next child is tried first.
+        let mut expected = 0;
+        for (key, value) in raw::elements(part) {
+            let child = match self.nodes[node].children.get(expected) {
+                Some(child) if self.nodes[*child].key == key => *child,
+                _ => {
+                    let Some(child) = self.child(node, key) else { continue };
+                    expected = self.nodes[node].by_key.get(key).copied().unwrap_or(expected);
+                    child
+                }
+            };
+            expected += 1;
+            let trail = Trail { key, above };
+            let has_fields =
+                value.kind == kind::DOCUMENT && value.bytes.len() > raw::EMPTY_DOCUMENT.len();
+            let column = match self.nodes[child].column {
+                _ if self.discovers && has_fields => None,
+                None if self.discovers => Some(self.add_column(child, trail.name()?)?),
+                column => column,
+            };
+            if let Some(column) = column {
+                let start = value.bytes.as_ptr() as usize - document.as_ptr() as usize;
+                if self.places[column]
+                    .replace(Place {
+                        kind: value.kind,
+                        start,
+                        end: start + value.bytes.len(),
+                        is_gathered: false,
+                    })
+                    .is_some()
+                {
+                    return Err(Error::input(format!(
+                        "it has two values for the column {}; JSON keeps both",
+                        self.names[column]
+                    )));
+                }
+            }
+            if has_fields && (self.discovers || !self.nodes[child].children.is_empty()) {
+                self.walk(child, value.bytes, document, Some(&trail))?;
+            } else if value.kind == kind::ARRAY && !self.discovers {
+                self.gather_below(child, value, &mut Vec::new());
+            }
+        }
+        Ok(())
+    }
+
+    /// Fills the columns that go on from `node` into `array`; `keys` leads from the array to `node`.
+    fn gather_below(&mut self, node: usize, array: Value, keys: &mut Vec<Vec<u8>>) {
+        for index in 0..self.nodes[node].children.len() {
+            let child = self.nodes[node].children[index];
+            keys.push(self.nodes[child].key.clone());
+            let start = self.gathered.len();
+            if let Some(column) = self.nodes[child].column
+                && let Some(kind) = reach(array, keys, &mut self.gathered)
+            {
+                self.places[column] =
+                    Some(Place { kind, start, end: self.gathered.len(), is_gathered: true });
+            }
+            self.gather_below(child, array, keys);
+            keys.pop();
+        }
+    }
+}
+
+/// The keys from the root to a value.
+struct Trail<'a> {
+    key: &'a [u8],
+    above: Option<&'a Trail<'a>>,
+}
+
+impl Trail<'_> {
+    fn name(&self) -> Result<String> {
+        let key = str::from_utf8(self.key)
+            .map_err(|_| Error::input("a field name is not valid UTF-8"))?;
+        self.above.map_or(Ok(key.to_owned()), |above| Ok(format!("{}.{key}", above.name()?)))
+    }
+}
+
+/// Appends what `keys` lead to from `value`, and returns its type. A name applied to an array
+/// gives an array, of what it leads to in each element.
+fn reach(value: Value, keys: &[Vec<u8>], out: &mut Vec<u8>) -> Option<u8> {
+    let Some((key, rest)) = keys.split_first() else {
+        out.extend_from_slice(value.bytes);
+        return Some(value.kind);
+    };
+    if value.kind != kind::ARRAY || key.iter().all(u8::is_ascii_digit) {
+        let (_, child) = raw::elements(value.is_container().then_some(value.bytes)?)
+            .find(|(name, _)| name == key)?;
+        return reach(child, rest, out);
+    }
+    let (start, mut count) = (raw::open(out), 0);
+    for item in value.items() {
+        let before = out.len();
+        raw::put_index(out, kind::NULL, count);
+        match reach(item, keys, out) {
+            Some(kind) => (out[before], count) = (kind, count + 1),
+            None => out.truncate(before),
+        }
+    }
+    raw::close(out, start);
+    Some(kind::ARRAY)
+}

@@ -1,0 +1,136 @@
+//! Numbers as people spell them.
+
+use crate::format::decimal;
+
+/// The decimal mark. The other of the two, a space or an apostrophe may group thousands.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Point {
+    Dot,
+    Comma,
+}
+
+/// The narrowest type that gives a number back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Size {
+    #[default]
+    Int32,
+    /// An int64 that a double holds too.
+    Int53,
+    Int64,
+    Double,
+    Decimal,
+}
+
+impl Size {
+    pub fn with(self, other: Self) -> Self {
+        match (self.min(other), self.max(other)) {
+            (Self::Int64, Self::Double) => Self::Decimal,
+            (_, wider) => wider,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Number(Size),
+    /// `12E3`, `nan`: a number among fractions, and otherwise a code or a word.
+    Weak(Size),
+    /// `00731`, `+4930`: digits that would lose something as a number.
+    Code,
+}
+
+/// Reads `text` and leaves it in `clean` as Rust's parsers take it.
+pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
+    clean.clear();
+    let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    let negated = text.strip_prefix(['-', '−']).or(text.strip_suffix('-')).or(bracketed);
+    let has_plus = negated.is_none() && text.starts_with('+');
+    let body = negated.unwrap_or(&text[has_plus.into()..]);
+    clean.push_str(if negated.is_some() { "-" } else { "" });
+    if ["nan", "inf", "infinity"].iter().any(|word| body.eq_ignore_ascii_case(word)) {
+        clean.push_str(body);
+        return Some(Shape::Weak(Size::Double));
+    }
+    let (digits, exponent) = body
+        .split_once(['e', 'E'])
+        .map_or((body, None), |(digits, exponent)| (digits, Some(exponent)));
+    let (mark, other) = if point == Point::Dot { ('.', ',') } else { (',', '.') };
+    let (whole, fraction) =
+        digits.split_once(mark).map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
+    let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    match whole.chars().find(|letter| !letter.is_ascii_digit()) {
+        None if !whole.is_empty() || fraction.is_some() => clean.push_str(whole),
+        Some(group)
+            if [other, ' ', '\u{A0}', '\u{202F}', '\'', '’'].contains(&group)
+                && !whole.starts_with('0') =>
+        {
+            let last = whole.matches(group).count();
+            for (index, part) in whole.split(group).enumerate() {
+                // India groups in twos above the thousands.
+                let fits = part.len() == 3
+                    || (index == 0 && part.len() < 3)
+                    || (part.len() == 2 && index < last && group == ',');
+                clean.push_str(Some(part).filter(|part| fits && is_digits(part))?);
+            }
+        }
+        _ => return None,
+    }
+    if let Some(fraction) = fraction {
+        clean.push('.');
+        clean.push_str(Some(fraction).filter(|fraction| is_digits(fraction))?);
+    }
+    if let Some(exponent) = exponent {
+        clean.push('e');
+        clean.push_str(
+            Some(exponent)
+                .filter(|text| is_digits(text.strip_prefix(['-', '+']).unwrap_or(text)))?,
+        );
+    }
+    let is_integer = fraction.is_none() && exponent.is_none();
+    let is_code = (has_plus && is_integer) || (whole.len() > 1 && whole.starts_with('0'));
+let Some(size) = size_of(clean, is_integer).filter(|_| !is_code) else { return Some(Shape::Code) };
+let could_be_a_code =
+        fraction.is_none() && exponent.is_some_and(|exponent| !exponent.starts_with(['-', '+']));
+    Some(if could_be_a_code { Shape::Weak(size) } else { Shape::Number(size) })
+}
+
+/// `-12` or `3.25`, short enough for any double: most numbers, told apart in one look.
+#[inline]
+pub fn plain_size(text: &str) -> Option<Size> {
+    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let whole = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
+    match &digits[whole..] {
+        _ if whole == 0 || (whole > 1 && digits[0] == b'0') => None,
+        [] if whole <= 9 => Some(Size::Int32),
+        [b'.', fraction @ ..]
+            if digits.len() <= 16
+                && !fraction.is_empty()
+                && fraction.iter().all(u8::is_ascii_digit) =>
+        {
+            Some(Size::Double)
+        }
+        _ => None,
+    }
+}
+
+fn size_of(clean: &str, is_integer: bool) -> Option<Size> {
+    match clean.parse::<i64>() {
+        Ok(integer) if i32::try_from(integer).is_ok() => Some(Size::Int32),
+        Ok(integer) if integer.unsigned_abs() <= 1 << 53 => Some(Size::Int53),
+        Ok(_) => Some(Size::Int64),
+        Err(_) if !is_integer && as_double(clean).is_some() => Some(Size::Double),
+        Err(_) => decimal::parse(clean).map(|_| Size::Decimal),
+    }
+}
+
+/// The double that prints with the same digits.
+pub fn as_double(clean: &str) -> Option<f64> {
+    fn significant(text: &str) -> impl Iterator<Item = u8> {
+        let digits = text.split(['e', 'E']).next().unwrap_or(text).trim_matches(['-', '0', '.']);
+        digits.bytes().filter(u8::is_ascii_digit)
+    }
+    let number: f64 = clean.parse().ok()?;
+    let is_short = clean.len() <= 15 && number.is_normal();
+    (is_short || significant(clean).eq(significant(zmij::Buffer::new().format(number))))
+        .then_some(number)
+}

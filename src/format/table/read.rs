@@ -1,0 +1,298 @@
+//! The two passes over a table. Both find the header and pick out the data rows in the same way.
+
+use std::fs::File;
+use std::io::Read;
+
+use super::column::Columns;
+use super::convert::{self, Type};
+use super::header::{self, Header, SAMPLE_ROWS};
+use super::nest::{Filling, Nest};
+use super::row::{Cell, Mark, OwnedRow, Row};
+use super::{csv, xlsx};
+use crate::error::{Error, Result, plural};
+use crate::format::raw::{self, Invalid, MAX_DOCUMENT_BYTES};
+use crate::format::record::{Record, Take};
+
+/// What the user says of a table's shape.
+#[derive(Clone, Debug, Default)]
+pub struct Layout {
+    pub separator: Option<u8>,
+    pub sheet: Option<String>,
+    pub skip_lines: u64,
+    pub header: Header,
+    /// Names are `name.type()`, as mongoimport has them.
+    pub names_have_types: bool,
+    pub numbers_are_indexes: bool,
+    /// Whether a row may have fewer cells than the header.
+    pub allows_short_rows: bool,
+    /// Names are kept whole rather than nested at their dots.
+    pub is_flat: bool,
+}
+
+pub enum Source<'a> {
+    Text { text: Box<dyn Read + 'a>, prefers_tabs: bool },
+    Workbook(File),
+}
+
+/// What the first rows tell.
+struct Shape {
+    /// For each place in a row, its name and the type that the header states.
+    names: Vec<Option<(String, Option<Type>)>>,
+    header: Vec<String>,
+    fewest_cells: usize,
+    /// Where every cell is quoted, `""` is only an empty cell.
+    quotes_everything: bool,
+    remarks: Vec<String>,
+}
+
+impl Shape {
+    /// Also returns the number of the first row of data.
+    fn of(rows: &[Row], layout: &Layout, is_workbook: bool) -> Result<(Self, usize)> {
+        let (header, first): (Vec<_>, _) = match &layout.header {
+            Header::Absent(names) => (names.clone(), 0),
+            wanted => {
+                let index = header::find(rows, wanted)?;
+                (
+                    rows[index]
+                        .cells()
+                        .take(rows[index].width())
+                        .map(|cell| cell.text(false).trim().to_owned())
+                        .collect(),
+                    index + 1,
+                )
+            }
+        };
+        let data = &rows[first..];
+        let width = if header.is_empty() { rows[0].spans.len() } else { header.len() };
+        let mut remarks = Vec::new();
+        if first > 1 {
+            remarks.push(format!(
+                "{} above the header on line {} passed over: {:?}",
+                plural(first as u64 - 1, "row"),
+                rows[first - 1].line,
+                rows[0].text.chars().take(60).collect::<String>()
+            ));
+        }
+        let mut names = Vec::new();
+        for place in 0..width {
+            names.push(match header.get(place).filter(|name| !name.is_empty()) {
+                Some(name) if layout.names_have_types => {
+                    Some(header::split_type(name).map(|(name, stated)| (name.to_owned(), stated))?)
+                }
+                Some(name) => {
+                    Some((name[usize::from(convert::has_guard(name))..].to_owned(), None))
+                }
+                None if !header.is_empty() && data.iter().all(|row| row.cell(place).is_blank()) => {
+                    None
+                }
+                None => {
+                    remarks.extend((!header.is_empty()).then(|| {
+                        format!("column {} has no name, so it is field{place}", place + 1)
+                    }));
+                    Some((format!("field{place}"), None))
+                }
+            });
+        }
+        let quotes_everything = rows
+            .iter()
+            .skip(first.saturating_sub(1))
+            .flat_map(|row| row.cells())
+            .all(|cell| cell.mark != Mark::Bare);
+        let fewest_cells = if is_workbook || layout.allows_short_rows { 0 } else { width };
+        let header = if first > 0 { header } else { Vec::new() };
+        Ok((Self { names, header, fewest_cells, quotes_everything, remarks }, first))
+    }
+
+    /// Files that were joined with `cat` repeat their header.
+    #[inline]
+    fn is_header_again(&self, row: Row) -> bool {
+        self.header.len() > 1
+            && self.header.iter().enumerate().all(|(place, name)| {
+                row.cell(place).trimmed().trim_start_matches('\u{FEFF}') == name
+            })
+    }
+
+    /// Why the row cannot be a record.
+    #[inline]
+    fn fault(&self, row: Row) -> Option<String> {
+        let is_unnamed = |place: &usize| {
+            self.names.get(*place).is_none_or(Option::is_none) && !row.cell(*place).is_blank()
+        };
+        match (row.fault, (0..row.spans.len()).find(is_unnamed)) {
+            (Some(fault), _) => Some(fault.into()),
+            (_, Some(place)) => Some(format!(
+                "cell {} has a value, but its column has no name; is a separator in a cell not quoted?",
+                place + 1
+            )),
+            _ if row.spans.len() < self.fewest_cells => Some(format!(
+                "the row has {}, not {}; -RAGGED takes the rest as empty",
+                plural(row.spans.len() as u64, "cell"),
+                self.fewest_cells
+            )),
+            _ => None,
+        }
+    }
+}
+
+/// Shows `visit` each row of data. Returns remarks.
+fn data_rows(
+    source: Source,
+    layout: &Layout,
+    mut visit: impl FnMut(&Shape, Row) -> Result<()>,
+) -> Result<Vec<String>> {
+    const SAMPLE_BYTES: usize = 8 * 1024 * 1024;
+    let is_workbook = matches!(source, Source::Workbook(_));
+    let (mut sample, mut sampled_bytes, mut shape, mut repeats) = (Vec::new(), 0, None, 0);
+    let mut take = |shape: &Shape, row: Row| {
+        let is_repeat = shape.is_header_again(row);
+        repeats += u64::from(is_repeat);
+        if is_repeat { Ok(()) } else { visit(shape, row) }
+    };
+    let start = |sample: Vec<OwnedRow>, take: &mut dyn FnMut(&Shape, Row) -> Result<()>| {
+        let rows: Vec<_> = sample.iter().map(OwnedRow::view).collect();
+        let (shape, first) = Shape::of(&rows, layout, is_workbook)?;
+        rows[first..].iter().try_for_each(|row| take(&shape, *row)).map(|()| Some(shape))
+    };
+    let mut each = |row: Row| {
+        // A lone `""` is a record of empty text.
+        let is_blank = row.fault.is_none()
+            && row.cells().all(Cell::is_blank)
+            && !(row.spans.len() == 1 && row.spans[0].mark == Mark::Quoted);
+        match &shape {
+            _ if is_blank || row.line <= layout.skip_lines => {}
+            Some(shape) => take(shape, row)?,
+            None => {
+                sample.push(OwnedRow::new(row));
+                sampled_bytes += row.text.len();
+                if sample.len() == SAMPLE_ROWS || (sampled_bytes > SAMPLE_BYTES && sample.len() > 1)
+                {
+                    shape = start(std::mem::take(&mut sample), &mut take)?;
+                }
+            }
+        }
+        Ok(())
+    };
+    let mut remarks = Vec::from_iter(match source {
+        Source::Text { text, prefers_tabs } => {
+            csv::rows(text, layout.separator, prefers_tabs, &mut each).map(|()| None)?
+        }
+        Source::Workbook(file) => xlsx::rows(file, layout.sheet.as_deref(), &mut each)?,
+    });
+    if !sample.is_empty() {
+        shape = start(sample, &mut take)?;
+    }
+    remarks.extend(shape.into_iter().flat_map(|shape| shape.remarks));
+    remarks.extend(
+        (repeats > 0)
+            .then(|| format!("{} that repeat the header passed over", plural(repeats, "row"))),
+    );
+    Ok(remarks)
+}
+
+pub fn survey(
+    source: Source,
+    layout: &Layout,
+    columns: &mut Columns,
+    mut remark: impl FnMut(String),
+) -> Result<()> {
+    let mut places: Option<Vec<(usize, usize)>> = None;
+    let (mut totals, mut last_line) = (Vec::new(), 0);
+    let remarks = data_rows(source, layout, |shape, row| {
+        let places = match &mut places {
+            Some(places) => places,
+            None => {
+                let (mut nest, mut found) = (Nest::default(), Vec::new());
+                for (place, (name, stated)) in shape
+                    .names
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(place, name)| Some((place, name.as_ref()?)))
+                {
+                    let stored = columns.as_stored(name).to_owned();
+                    if stored != *name {
+                        remark(format!(
+                            "the column {name} goes into the field {stored}, which the collection has"
+                        ));
+                    }
+                    found.push((place, columns.add(&stored, stated.clone())?));
+                    nest.add(&stored, place, 0, layout.is_flat)?;
+                }
+                places.insert(found)
+            }
+        };
+        if shape.fault(row).is_none() {
+            places
+                .iter()
+                .for_each(|(place, column)| columns.observe(*column, row.cell(*place), row.line));
+            last_line = row.line;
+            let (place, column) = places.first().copied().unwrap_or_default();
+            let is_total = ["total", "total:", "totals", "grand total"]
+                .iter()
+                .any(|word| row.cell(place).trimmed().eq_ignore_ascii_case(word));
+            if is_total && places.len() > 1 && totals.len() < 2 && !columns.is_stated(column) {
+                totals.push(row.line);
+            }
+        }
+        Ok(())
+    })?;
+    remarks.into_iter().for_each(remark);
+    if totals == [last_line] {
+        return Err(Error::input(format!(
+            "line {last_line} is a \"Total\" row rather than a record"
+        ))
+        .then("Remove it, or to keep it state the first column's type with -COLUMNTYPES"));
+    }
+    Ok(())
+}
+
+pub fn records(source: Source, layout: &Layout, columns: &Columns, take: Take) -> Result<()> {
+    let (mut nest, mut document, mut scratch) = (None, Vec::new(), String::new());
+    let read = data_rows(source, layout, |shape, row| {
+        let nest = match &mut nest {
+            Some(nest) => nest,
+            None => {
+                let mut new = Nest::default();
+                for (place, (name, _)) in shape
+                    .names
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(place, name)| Some((place, name.as_ref()?)))
+                {
+                    let name = columns.as_stored(name);
+                    new.add(
+                        name,
+                        place,
+                        columns
+                            .find(name)
+                            .ok_or_else(|| Error::input("it changed while it was being read"))?,
+                        layout.is_flat,
+                    )?;
+                }
+                nest.insert(new)
+            }
+        };
+        let cell_at = |place| {
+            Some(row.cell(place))
+                .filter(|cell| !(shape.quotes_everything && cell.raw.is_empty()))
+                .unwrap_or(Cell::EMPTY)
+        };
+        let mut filling = Filling {
+            columns,
+            cell_at,
+            scratch: &mut scratch,
+            numbers_are_indexes: layout.numbers_are_indexes,
+        };
+        document.clear();
+        raw::open(&mut document);
+        let fault =
+            shape.fault(row).or_else(|| nest.put_children(&mut filling, &mut document).err());
+        raw::close(&mut document, 0);
+        match fault
+            .or_else(|| (document.len() > MAX_DOCUMENT_BYTES).then(|| Invalid::TooBig.to_string()))
+        {
+            Some(reason) => take(row.line, Record::Malformed { text: row.text.as_bytes(), reason }),
+            None => take(row.line, Record::Document(&document)),
+        }
+    });
+    read.map(drop)
+}

@@ -1,0 +1,115 @@
+//! A row of cells, as CSV and xlsx both give it.
+
+use std::borrow::Cow;
+
+use crate::error::{Error, Result};
+
+/// As many as a spreadsheet has.
+pub const MAX_COLUMNS: usize = 16_384;
+
+pub fn too_many_columns() -> Error {
+    Error::input(format!("there are more than {MAX_COLUMNS} columns"))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mark {
+    Bare,
+    /// Its spaces belong to it.
+    Quoted,
+    /// Quoted, and holding doubled quotes.
+    Escaped,
+    /// A workbook's number or date, spelt here in the clean way whatever the culture.
+    Native,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Span {
+    pub start: usize,
+    pub end: usize,
+    pub mark: Mark,
+}
+
+#[derive(Clone, Copy)]
+pub struct Cell<'a> {
+    /// Between the quotes or separators.
+    pub raw: &'a str,
+    pub mark: Mark,
+}
+
+impl<'a> Cell<'a> {
+    pub const EMPTY: Cell<'static> = Cell { raw: "", mark: Mark::Bare };
+
+    /// What decides its type.
+    #[inline]
+    pub fn trimmed(self) -> &'a str {
+        self.raw.trim_ascii()
+    }
+
+    pub fn is_blank(self) -> bool {
+        self.trimmed().is_empty()
+    }
+
+    pub fn text(self, keep_spaces: bool) -> Cow<'a, str> {
+        match self.mark {
+            Mark::Escaped => self.raw.replace("\"\"", "\"").into(),
+            Mark::Bare if !keep_spaces => self.trimmed().into(),
+            _ => self.raw.into(),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Row<'a> {
+    pub line: u64,
+    /// As it stands in the file.
+    pub text: &'a str,
+    pub spans: &'a [Span],
+    /// Why it cannot be split into cells.
+    pub fault: Option<&'static str>,
+}
+
+/// Takes rows in order.
+pub type Visit<'a> = &'a mut dyn FnMut(Row) -> Result<()>;
+
+impl<'a> Row<'a> {
+    #[inline]
+    pub fn cell(self, index: usize) -> Cell<'a> {
+        self.spans.get(index).map_or(Cell::EMPTY, |span| Cell {
+            raw: &self.text[span.start..span.end],
+            mark: span.mark,
+        })
+    }
+
+    pub fn cells(self) -> impl Iterator<Item = Cell<'a>> {
+        (0..self.spans.len()).map(move |index| self.cell(index))
+    }
+
+    /// The number of cells up to the last that holds something.
+    pub fn width(self) -> usize {
+        (0..self.spans.len())
+            .rposition(|index| !self.cell(index).is_blank())
+            .map_or(0, |last| last + 1)
+    }
+}
+
+pub struct OwnedRow {
+    line: u64,
+    text: String,
+    spans: Vec<Span>,
+    fault: Option<&'static str>,
+}
+
+impl OwnedRow {
+    pub fn new(row: Row) -> Self {
+        Self {
+            line: row.line,
+            text: row.text.to_owned(),
+            spans: row.spans.to_vec(),
+            fault: row.fault,
+        }
+    }
+
+    pub fn view(&self) -> Row<'_> {
+        Row { line: self.line, text: &self.text, spans: &self.spans, fault: self.fault }
+    }
+}

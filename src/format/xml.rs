@@ -1,0 +1,400 @@
+//! XML records as documents. Attributes and child elements are fields, an element that repeats
+//! in any record is an array in all of them, and text is typed by its path, as a column is.
+
+use std::collections::HashMap;
+use std::io::{BufReader, Read};
+
+use quick_xml::events::{BytesStart, Event};
+use quick_xml::{Reader, XmlVersion};
+
+use super::path::{Path, Progress, Step, Test, local_name};
+use super::raw::{self, Invalid, MAX_DEPTH, kind};
+use super::record::{Record, Take};
+use super::table::column::Columns;
+use super::table::row::{Cell, MAX_COLUMNS, Mark, too_many_columns};
+use super::text::NOT_UTF8;
+use super::window::MAX_RECORD_TEXT;
+use crate::error::{Error, Result};
+
+/// The field for the text of an element that also has attributes or children.
+const TEXT: &str = "#text";
+/// More could never be one document.
+const MAX_ELEMENTS: usize = 2_000_000;
+
+/// Every path that records have; the record itself is the first.
+pub struct Nesting(Vec<Field>);
+
+#[derive(Default)]
+struct Field {
+    name: String,
+    path: String,
+    children: HashMap<String, usize>,
+    repeats: bool,
+    column: Option<usize>,
+}
+
+impl Default for Nesting {
+    fn default() -> Self {
+        Self(vec![Field::default()])
+    }
+}
+
+/// An element, an attribute or a run of text in the current record.
+#[derive(Default)]
+struct Node {
+    name: String,
+    text: String,
+    is_nil: bool,
+    /// Its descendants follow it, up to here.
+    end: usize,
+}
+
+/// One record's nodes in document order. They are reused, to keep their strings' memory.
+#[derive(Default)]
+struct Tree {
+    nodes: Vec<Node>,
+    count: usize,
+    open: Vec<usize>,
+}
+
+impl Tree {
+    fn push(&mut self, name: &str, text: &str) -> Result<usize> {
+        if self.count == MAX_ELEMENTS {
+            return Err(Error::input(Invalid::TooBig.to_string())
+                .then("If the records are inside this element, name them with -RECORDS"));
+        }
+        self.count += 1;
+        self.nodes.resize_with(self.nodes.len().max(self.count), Node::default);
+        let node = &mut self.nodes[self.count - 1];
+        name.clone_into(&mut node.name);
+        text.clone_into(&mut node.text);
+        (node.is_nil, node.end) = (false, self.count);
+        Ok(self.count - 1)
+    }
+
+    fn start(&mut self, element: &BytesStart) -> Result<()> {
+        let node = self.push(element.name().as_ref(), "")?;
+        self.open.push(node);
+        for attribute in element.attributes() {
+            let attribute = attribute.map_err(malformed)?;
+            let value = attribute.normalized_value(XmlVersion::Implicit1_0).map_err(malformed)?;
+            match attribute.key.as_ref() {
+                "xsi:nil" => self.nodes[node].is_nil = matches!(&*value, "true" | "1"),
+                name if name == "xmlns" || name.starts_with("xmlns:") => {}
+                name => drop(self.push(name, &value)?),
+            }
+        }
+        Ok(())
+    }
+
+    fn add_text(&mut self, text: &str) {
+        if let Some(node) = self.open.last() {
+            self.nodes[*node].text.push_str(text);
+        }
+    }
+
+    fn end(&mut self) -> Result<()> {
+        let Some(node) = self.open.pop() else { return Ok(()) };
+        if (self.count > node + 1 || node == 0) && !self.nodes[node].text.trim().is_empty() {
+            let text = std::mem::take(&mut self.nodes[node].text);
+            self.push(TEXT, text.trim())?;
+        }
+        self.nodes[node].end = self.count;
+        Ok(())
+    }
+
+    fn children(&self, node: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(node + 1), |child| Some(self.nodes.get(*child)?.end))
+            .take_while(move |child| *child < self.nodes[node].end)
+    }
+
+    /// The text of a node that has no children.
+    fn cell(&self, node: usize) -> Option<Cell<'_>> {
+        let Node { text, end, .. } = &self.nodes[node];
+        // Text on lines of its own is indented for the eye.
+        let is_laid_out = text.is_empty() || text.starts_with('\n');
+        (*end == node + 1).then_some(Cell {
+            raw: if is_laid_out { text.trim() } else { text },
+            mark: if is_laid_out { Mark::Bare } else { Mark::Quoted },
+        })
+    }
+}
+
+fn malformed(error: impl std::fmt::Display) -> Error {
+    let cause = error.to_string();
+    Error::input(if cause.to_lowercase().contains("utf-8") {
+        NOT_UTF8.into()
+    } else {
+        format!("the XML is malformed: {cause}")
+    })
+}
+
+/// Shows `visit` each record and its line. Returns whether there was other text, outside them.
+fn trees(
+    text: Box<dyn Read + '_>,
+    path: Option<&Path>,
+    mut visit: impl FnMut(u64, &Tree) -> Result<()>,
+) -> Result<bool> {
+    let children_of_root = Path(vec![Step { test: Test::Any, descends: false }; 2]);
+    let steps = path.unwrap_or(&children_of_root);
+    let mut reader = Reader::from_reader(BufReader::with_capacity(128 * 1024, text.take(0)));
+    reader.config_mut().expand_empty_elements = true;
+    let (mut buffer, mut tree, mut above) = (Vec::new(), Tree::default(), Vec::<Progress>::new());
+    let (mut line, mut record_line, mut has_root, mut has_records, mut has_other_text) =
+        (1, 1, false, false, false);
+    loop {
+        if tree.open.is_empty() {
+            reader.get_mut().get_mut().set_limit(MAX_RECORD_TEXT as u64);
+        }
+        buffer.clear();
+        let mut step = || -> Result<Option<bool>> {
+            let event = reader.read_event_into(&mut buffer);
+            if reader.get_ref().get_ref().limit() == 0 {
+                return Err(Error::input("one record runs past the limit of 128 MiB of text"));
+            }
+            let is_inside = !tree.open.is_empty();
+            match event.map_err(malformed)? {
+                Event::Start(_) if tree.open.len() + above.len() >= MAX_DEPTH => {
+                    return Err(Error::input(Invalid::TooDeep.to_string()));
+                }
+                Event::Start(element) if is_inside => tree.start(&element)?,
+                Event::Start(element) => {
+                    has_root = true;
+                    let is_named = |test: &Test| matches!(test, Test::Name(name) if local_name(name) == element.local_name().as_ref());
+                    let progress =
+                        steps.advance(above.last().copied().unwrap_or(Path::START), is_named);
+                    if steps.is_match(progress) {
+                        (tree.count, record_line, has_records) = (0, line, true);
+                        tree.start(&element)?;
+                    } else {
+                        above.push(progress);
+                    }
+                }
+                Event::End(_) if is_inside => {
+                    return tree.end().map(|()| Some(tree.open.is_empty()));
+                }
+                Event::End(_) => drop(above.pop()),
+                Event::Text(text) if is_inside => tree.add_text(&text.xml10_content()),
+                Event::Text(text) if text.xml10_content().trim().is_empty() => {}
+                Event::Text(_) if above.is_empty() => {
+                    return Err(Error::input(
+                        "this is not XML, or it has text outside its root element",
+                    ));
+                }
+                Event::Text(_) => has_other_text = true,
+                Event::CData(text) => tree.add_text(&text.xml10_content()),
+                Event::GeneralRef(reference) => {
+                    match reference.resolve_char_ref().map_err(malformed)? {
+                        Some(letter) => tree.add_text(letter.encode_utf8(&mut [0; 4])),
+                        None => {
+                            let name = reference.xml10_content();
+                            let text = quick_xml::escape::resolve_xml_entity(&name);
+                            tree.add_text(text.ok_or_else(|| {
+                                Error::input(format!(
+                                    "&{name:.40}; is an entity from a DTD, and those are not read"
+                                ))
+                            })?);
+                        }
+                    }
+                }
+                Event::Eof if is_inside || !above.is_empty() => {
+                    return Err(malformed("it ends inside an element; is it cut off?"));
+                }
+                Event::Eof => return Ok(None),
+                _ => {}
+            }
+            Ok(Some(false))
+        };
+        match step().map_err(|error| error.at(format_args!("line {line}")))? {
+            Some(true) => visit(record_line, &tree)?,
+            Some(false) => {}
+            None if has_root && !has_records && path.is_some() => {
+                return Err(Error::input("-RECORDS matches nothing in it"));
+            }
+            None => return Ok(has_other_text),
+        }
+        line += memchr::memchr_iter(b'\n', &buffer).count() as u64;
+    }
+}
+
+impl Nesting {
+    fn learn(
+        &mut self,
+        field: usize,
+        tree: &Tree,
+        node: usize,
+        line: u64,
+        columns: &mut Columns,
+    ) -> Result<()> {
+        let mut seen = Vec::new();
+        for child in tree.children(node) {
+            let name = &tree.nodes[child].name;
+            let inner = match self.0[field].children.get(name) {
+                Some(known) => *known,
+                None if self.0.len() > MAX_COLUMNS => return Err(too_many_columns()),
+                None if name.contains('\0') => {
+                    return Err(malformed("a name holds a NUL character"));
+                }
+                None => {
+                    let path = if field == 0 {
+                        name.clone()
+                    } else {
+                        format!("{}.{name}", self.0[field].path)
+                    };
+                    self.0.push(Field { name: name.clone(), path, ..Field::default() });
+                    let new = self.0.len() - 1;
+                    self.0[field].children.insert(name.clone(), new);
+                    new
+                }
+            };
+            seen.push(inner);
+            match (tree.cell(child), self.0[inner].column) {
+                (Some(cell), Some(column)) => columns.observe(column, cell, line),
+                (Some(cell), None) => {
+                    let column = columns.add(&self.0[inner].path, None)?;
+                    self.0[inner].column = Some(column);
+                    columns.observe(column, cell, line);
+                }
+                (None, _) => self.learn(inner, tree, child, line, columns)?,
+            }
+        }
+        seen.sort_unstable();
+        seen.windows(2)
+            .filter(|pair| pair[0] == pair[1])
+            .for_each(|pair| self.0[pair[0]].repeats = true);
+        Ok(())
+    }
+}
+
+struct Builder<'a> {
+    fields: &'a [Field],
+    tree: &'a Tree,
+    columns: &'a Columns,
+    scratch: &'a mut String,
+}
+
+const CHANGED: &str = "the file changed while it was being read";
+
+impl Builder<'_> {
+    fn document(&mut self, field: usize, node: usize, out: &mut Vec<u8>) -> Result<(), String> {
+        let (fields, tree) = (self.fields, self.tree);
+        let start = raw::open(out);
+        let mut arrays = Vec::new();
+        for child in tree.children(node) {
+            let inner = *fields[field].children.get(&tree.nodes[child].name).ok_or(CHANGED)?;
+            let Field { name, repeats, .. } = &fields[inner];
+            if !repeats {
+                self.element(inner, child, name.as_bytes(), out)?;
+            } else if !arrays.contains(&inner) {
+                arrays.push(inner);
+                raw::put_key(out, kind::ARRAY, name);
+                let start = raw::open(out);
+                for (index, item) in
+                    tree.children(node).filter(|item| tree.nodes[*item].name == *name).enumerate()
+                {
+                    let before = out.len();
+                    self.element(inner, item, itoa::Buffer::new().format(index).as_bytes(), out)?;
+                    if out.len() == before {
+                        raw::put_index(out, kind::NULL, index);
+                    }
+                }
+                raw::close(out, start);
+            }
+        }
+        raw::close(out, start);
+        Ok(())
+    }
+
+    fn element(
+        &mut self,
+        field: usize,
+        node: usize,
+        key: &[u8],
+        out: &mut Vec<u8>,
+    ) -> Result<(), String> {
+        match self.tree.cell(node) {
+            Some(_) if self.tree.nodes[node].is_nil => raw::put_key(out, kind::NULL, key),
+            Some(cell) => self.columns.put(
+                self.fields[field].column.ok_or(CHANGED)?,
+                key,
+                cell,
+                self.scratch,
+                out,
+            )?,
+            None => {
+                raw::put_key(out, kind::DOCUMENT, key);
+                self.document(field, node, out)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn survey(
+    text: Box<dyn Read + '_>,
+    path: Option<&Path>,
+    nesting: &mut Nesting,
+    columns: &mut Columns,
+    mut remark: impl FnMut(String),
+) -> Result<()> {
+    let mut first_name: Option<String> = None;
+    let has_other_text = trees(text, path, |line, tree| {
+        let name = &tree.nodes[0].name;
+        let first = first_name.get_or_insert_with(|| name.clone());
+        if first != name && path.is_none() {
+            return Err(Error::input(format!(
+                "line {line}: the root holds both <{first}> and <{name}>; say which are records, as in -RECORDS //{name}, or -RECORDS '/*/*' for all"
+            )));
+        }
+        nesting.learn(0, tree, 0, line, columns)
+    })?;
+    if has_other_text {
+        remark("text outside the records is passed over".into());
+    }
+    Ok(())
+}
+
+pub fn records(
+    text: Box<dyn Read + '_>,
+    path: Option<&Path>,
+    nesting: &Nesting,
+    columns: &Columns,
+    take: Take,
+) -> Result<()> {
+    let (mut document, mut scratch) = (Vec::new(), String::new());
+    let read = trees(text, path, |line, tree| {
+        document.clear();
+        let built = Builder { fields: &nesting.0, tree, columns, scratch: &mut scratch }.document(
+            0,
+            0,
+            &mut document,
+        );
+        match built.and_then(|()| raw::validate(&document).map_err(|invalid| invalid.to_string())) {
+            Ok(()) => take(line, Record::Document(&document)),
+            Err(reason) => {
+                let mut text = String::new();
+                tree.write(0, &mut text);
+                take(line, Record::Malformed { text: text.as_bytes(), reason })
+            }
+        }
+    });
+    read.map(drop)
+}
+
+impl Tree {
+    /// The node as XML that reads back the same, with attributes as elements.
+    fn write(&self, node: usize, out: &mut String) {
+        let Node { name, text, end, .. } = &self.nodes[node];
+        let (opening, closing) = if name == TEXT {
+            Default::default()
+        } else {
+            (format!("<{name}>"), format!("</{name}>"))
+        };
+        out.push_str(&opening);
+        if *end == node + 1 {
+            out.push_str(&quick_xml::escape::escape(text));
+        }
+        self.children(node).for_each(|child| self.write(child, out));
+        out.push_str(&closing);
+    }
+}

@@ -1,0 +1,89 @@
+//! A collection's indexes, each as `listIndexes` describes it.
+
+use super::key::Key;
+use super::session::{Command, Session};
+use super::{Namespace, fetch};
+use crate::error::{Kind, Result};
+use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
+
+pub async fn list(session: &mut Session, namespace: &Namespace) -> Result<Vec<Vec<u8>>> {
+    fetch::all(session, Command::on(namespace, "listIndexes")).await
+}
+
+pub fn name_of(index: &[u8]) -> &str {
+    raw::get(index, "name").and_then(Value::as_str).unwrap_or_default()
+}
+
+fn fields(index: &[u8]) -> impl Iterator<Item = (&[u8], Value<'_>)> {
+    raw::elements(raw::get(index, "key").map_or(EMPTY_DOCUMENT, |key| key.bytes))
+}
+
+fn is_in(key: &Key, field: &[u8]) -> bool {
+    key.0.iter().any(|path| path.as_bytes() == field)
+}
+
+/// Whether the server can look a key up in it.
+pub fn serves(index: &[u8], key: &Key) -> bool {
+    let leads = fields(index).next().is_some_and(|(field, order)| {
+        (is_in(key, field) || field == b"$**") && order.as_str().is_none_or(|sort| sort == "hashed")
+    });
+    leads && !raw::get(index, "hidden").is_some_and(Value::is_true)
+}
+
+pub fn makes_unique(index: &[u8], key: &Key) -> bool {
+    let is_unique =
+        raw::get(index, "unique").is_some_and(Value::is_true) || name_of(index) == "_id_";
+    is_unique
+        && raw::get(index, "partialFilterExpression").is_none()
+        && fields(index).all(|(field, _)| is_in(key, field))
+}
+
+/// An ascending index, by default with the name that the server's tools would give it.
+pub fn on(paths: &[String], name: Option<&str>) -> Vec<u8> {
+    raw::build(|index| {
+        raw::put_document(index, "key", |key| {
+            paths.iter().for_each(|path| {
+                raw::put(key, path, Value { kind: raw::kind::INT32, bytes: &1i32.to_le_bytes() })
+            })
+        });
+        raw::put_string(
+            index,
+            "name",
+            name.map_or_else(|| paths.join("_1_") + "_1", str::to_owned),
+        );
+    })
+}
+
+/// Makes those that do not come with the collection itself.
+pub async fn create(
+    session: &mut Session,
+    namespace: &Namespace,
+    indexes: &[Vec<u8>],
+) -> Result<()> {
+    let wanted = indexes
+        .iter()
+        .filter(|index| name_of(index) != "_id_" && raw::get(index, "clustered").is_none());
+    let without_namespace = |index: &Vec<u8>| {
+        raw::build(|out| {
+            raw::elements(index)
+                .filter(|(key, _)| *key != b"ns")
+                .for_each(|(key, value)| raw::put(out, key, value))
+        })
+    };
+    let wanted: Vec<_> = wanted.map(without_namespace).collect();
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    let mut command = Command::on(namespace, "createIndexes");
+    raw::put_array(&mut command.body, "indexes", wanted.iter().map(|index| Value::document(index)));
+    session.alter(command).await.0
+}
+
+pub async fn drop(session: &mut Session, namespace: &Namespace, name: &str) -> Result<()> {
+    let mut command = Command::on(namespace, "dropIndexes");
+    raw::put_string(&mut command.body, "index", name);
+    match session.alter(command).await.0 {
+        Err(error) if error.kind == Kind::Refused(super::classify::code::INDEX_NOT_FOUND) => Ok(()),
+        dropped => dropped,
+    }
+}

@@ -1,0 +1,123 @@
+//! Reading a collection in ranges of `_id`, which can run side by side and resume where they stopped.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::classify::{code, is_passing};
+use super::query::Query;
+use super::server::Server;
+use super::session::{Reply, Session};
+use super::{Namespace, fetch};
+use crate::checkpoint::SavedBson;
+use crate::error::{Kind, Result};
+use crate::format::raw::{self, Value};
+
+/// Each bound is a document `{_id: …}`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Range {
+    pub after: Option<SavedBson>,
+    pub up_to: Option<SavedBson>,
+}
+
+fn bson(document: bson::RawDocumentBuf) -> Vec<u8> {
+    document.into_bytes()
+}
+
+impl Range {
+    /// Moves the start past the documents of `reply`.
+    pub fn pass(&mut self, reply: &Reply) {
+        if let Some(id) = reply.documents().last().and_then(|last| raw::get(last, "_id")) {
+            self.after = Some(SavedBson(raw::build(|bound| raw::put(bound, "_id", id))));
+        }
+    }
+
+    /// A plain `$gt` compares within one BSON type. `$expr` crosses types, and still uses the index.
+    fn narrow(&self, query: &Query) -> Query {
+        let mut field = Vec::new();
+        raw::push_string(&mut field, b"$_id");
+        let mut query = Query { sort: Some(bson(bson::rawdoc! { "_id": 1 })), ..query.clone() };
+        for (operator, bound) in [("$gt", &self.after), ("$lte", &self.up_to)] {
+            let Some(id) = bound.as_ref().and_then(|bound| raw::get(&bound.0, "_id")) else {
+                continue;
+            };
+            let literal = raw::build(|out| raw::put(out, "$literal", id));
+            let operands =
+                [Value { kind: raw::kind::STRING, bytes: &field }, Value::document(&literal)];
+            query = query.and(&raw::build(|out| {
+                raw::put_document(out, "$expr", |test| raw::put_array(test, operator, operands))
+            }));
+        }
+        query
+    }
+
+    /// Queues the range's replies, as `wrap` makes them, and reopens the cursor when it is lost.
+    pub async fn forward<T>(
+        mut self,
+        server: &Arc<Server>,
+        namespace: &Namespace,
+        query: &Query,
+        queue: &mpsc::Sender<T>,
+        wrap: impl Fn(Reply) -> T,
+    ) -> Result<()> {
+        let mut retries = server.retry.start();
+        loop {
+            let mut session = Session::start(server).await?;
+            let cursor = fetch::open(&mut session, namespace, &self.narrow(query)).await?;
+            let forwarded = fetch::forward(&mut session, cursor, queue, |reply| {
+                self.pass(&reply);
+                retries = server.retry.start();
+                wrap(reply)
+            });
+            match forwarded.await {
+                Err(error)
+                    if is_passing(&error)
+                        || matches!(
+                            error.kind,
+                            Kind::Refused(code::CURSOR_NOT_FOUND | code::CURSOR_KILLED)
+                        ) =>
+                {
+                    retries.pause(error).await?
+                }
+                forwarded => return forwarded.map(drop),
+            }
+        }
+    }
+}
+
+/// At most `count` ranges of about equal size, which together hold every `_id`.
+pub async fn split(
+    session: &mut Session,
+    namespace: &Namespace,
+    count: usize,
+) -> Result<Vec<Range>> {
+    let mut ranges = vec![Range::default()];
+    if count > 1 {
+        let stages = [
+            bson::rawdoc! { "$sample": { "size": 32 * count as i64 } },
+            bson::rawdoc! { "$group": { "_id": "$_id" } },
+            bson::rawdoc! { "$sort": { "_id": 1 } },
+        ];
+        let ids = fetch::all(
+            session,
+            Query { pipeline: Some(stages.map(bson).into()), ..Query::default() }
+                .command(namespace),
+        )
+        .await?;
+        let step = ids.len().div_ceil(count).max(1);
+        for bound in ids.into_iter().step_by(step).skip(1).map(SavedBson) {
+            let last = ranges.len() - 1;
+            ranges[last].up_to = Some(bound.clone());
+            ranges.push(Range { after: Some(bound), up_to: None });
+        }
+    }
+    Ok(ranges)
+}
+
+/// The condition for the share `index`, from 0, of `count`.
+pub fn share(index: u32, count: u32) -> Vec<u8> {
+    let remainder =
+        bson::rawdoc! { "$abs": { "$mod": [{ "$toHashedIndexKey": "$_id" }, i64::from(count)] } };
+    bson(bson::rawdoc! { "$expr": { "$eq": [remainder, i64::from(index)] } })
+}

@@ -1,0 +1,187 @@
+//! `export`.
+
+use bson::Binary;
+use bson::oid::ObjectId;
+use bson::spec::BinarySubtype;
+
+use crate::support::proxy::Proxy;
+use crate::support::*;
+
+pub fn every_type() -> Vec<Document> {
+    vec![
+        doc! { "_id": 1, "small": 5i64, "big": 9_007_199_254_740_995i64, "whole": 2.0, "price": decimal("19.90") },
+        doc! { "_id": 2, "when": date("2024-01-31T09:30:00.250Z"), "id": ObjectId::from_bytes([7; 12]), "none": null },
+        doc! { "_id": 3, "text": "a \"b\",\n\u{1}é", "list": [1, { "a": [] }], "inner": { "x": { "y": true } } },
+        doc! { "_id": 4, "bytes": Binary { subtype: BinarySubtype::Generic, bytes: vec![0, 255] } },
+    ]
+}
+
+#[test]
+fn export_then_import_gives_the_same_bytes() {
+    let p = place();
+    p.insert("c", every_type());
+    for file in ["a.jsonl", "a.json", "a.bson", "a.jsonl.gz", "a.bson.zst", "deep/er/A.JSON.ZST"] {
+        p.run(&format!("export -C c -OUT {file}")).prints("").says("exported 4 documents");
+        p.run(&format!("import -C copy -DROP {file}")).ok().counts(&[("inserted", 4), ("read", 4)]);
+        assert_eq!(p.raw("copy"), p.raw("c"), "{file}");
+    }
+    p.sh("mongopipe export -C c -FORMAT json -PRETTY -COMPRESSION gzip | mongopipe import -C copy -DROP").ok();
+    assert_eq!(p.raw("copy"), p.raw("c"));
+    p.sh("gzip -dc a.jsonl.gz | cmp - a.jsonl").ok();
+    p.run("export -C c -Q '{_id: 1}' -FIELDS small")
+        .prints(r#"{"_id":1,"small":{"$numberLong":"5"}}"#);
+}
+
+#[test]
+fn a_failed_export_leaves_the_old_file() {
+    let p = place();
+    p.insert(
+        "c",
+        [doc! { "_id": 1 }, doc! { "_id": 2, "a": { "$oid": "0123456789abcdef01234567" } }],
+    );
+    p.write("old.json", "old");
+    p.run("export -C c -q '{a: {$nope: 1}}' -o old.json").exits(5);
+    p.run("export -C cc -o old.json").fails(2, "the nearest is c");
+    p.run("export -C c -o old.json").fails(4, "_id 2");
+    p.sh("ls -A; cat old.json").prints("old.json\nold");
+    p.sh("chmod 640 old.json; ln -s old.json link; mongopipe export -C c -LIM 1 -o link; stat -c %a old.json; cat old.json").prints("640\n{\"_id\":1}");
+    p.run("export -C c -LIM 1 -o /dev/full").exits(1);
+}
+
+#[test]
+fn csv_finds_its_columns() {
+    let p = place();
+    p.insert("c", [
+        doc! { "_id": ObjectId::from_bytes([1; 12]), "a": { "x": 1.0, "y": "" }, "tags": ["p", "q"], "n": -5 },
+        doc! { "_id": ObjectId::from_bytes([2; 12]), "when": date("2024-01-31T00:00:00Z"), "a": { "y": "l1\nl2; \"q\"" }, "n": null },
+    ]);
+    p.run("export -C c -FORMAT csv").prints(
+        r#"_id,a.x,a.y,tags,n,when
+ObjectId(010101010101010101010101),1.0,"","[""p"",""q""]",-5,
+ObjectId(020202020202020202020202),,"l1
+l2; ""q""",,,2024-01-31T00:00:00.000Z"#,
+    );
+    p.run("export -C c -FORMAT tsv -f _id,n,n -JSON plain -NOHEADER -LIM 1")
+        .prints("010101010101010101010101\t-5\t-5");
+    for file in ["t.csv", "t.tsv.gz"] {
+        p.sh(&format!(
+            "mongopipe export -C c -OUT {file} && mongopipe import -C copy -DROP {file}"
+        ))
+        .ok();
+        let mut expected = p.stored("c");
+        expected[1].remove("n");
+        assert_eq!(p.stored("copy"), expected);
+    }
+    p.run("export -C c -FORMAT csv -Q '{no: 1}'").prints("");
+    p.run("export -C c -FORMAT csv -Q '{no: 1}' -f a,b").prints("a,b");
+}
+
+#[test]
+fn csv_fields_reach_into_arrays() {
+    let p = place();
+    p.insert(
+        "c",
+        [doc! { "_id": 1, "items": [{ "sku": "a" }, {}, { "sku": "b" }], "o": { "k": 1 } }],
+    );
+    p.run("export -C c -FORMAT csv -FIELDS items.0.sku,items.sku,items.7.sku,o,o.k -NOHEADER")
+        .prints(r#"a,"[""a"",""b""]",,"{""k"":1}",1"#);
+    p.insert("d", [doc! { "_id": 1, "a.b": 1, "a": { "b": 2 } }]);
+    p.run("export -C d -FORMAT csv").fails(4, "two values for the column a.b");
+}
+
+#[test]
+fn formulas_stay_text() {
+    let p = place();
+    p.insert("c", [doc! { "_id": -1, "=h": "=1+1", "b": "'@x", "c": "it's", "d": "-5" }]);
+    p.run("export -C c -OUT t.csv").ok().says("in 4 cells");
+    assert_eq!(p.read("t.csv"), "_id,'=h,b,c,d\n-1,'=1+1,''@x,it's,'-5\n");
+    p.run("import -C copy t.csv").ok().says("in 3 cells");
+    assert_eq!(p.stored("copy"), p.stored("c"));
+    p.run("export -C c -FORMAT csv -RAWTEXT").prints("_id,=h,b,c,d\n-1,=1+1,'@x,it's,-5");
+    p.run("import -C raw -RAWTEXT t.csv").ok();
+    assert_eq!(p.stored("raw")[0].get_str("b").unwrap(), "''@x");
+}
+
+/// Ids of several types, which a plain `$gt` would not cross.
+fn fill_mixed(p: &Place, count: i32) {
+    let id = |n: i32| -> Bson {
+        match n % 4 {
+            0 => n.into(),
+            1 => format!("${n}").into(),
+            2 => doc! { "n": n }.into(),
+            _ => ObjectId::new().into(),
+        }
+    };
+    p.insert("c", (0..count).map(|n| doc! { "_id": id(n), "n": n, "pad": "x".repeat(60) }));
+}
+
+fn sorted_lines(text: &str) -> Vec<&str> {
+    let mut lines: Vec<_> = text.lines().collect();
+    lines.sort_unstable();
+    lines
+}
+
+#[test]
+fn threads_and_parts_give_each_document_once() {
+    let p = place();
+    fill_mixed(&p, 9000);
+    let all = p.run("export -C c").ok().stdout;
+    assert_eq!(sorted_lines(&p.run("export -C c -THREADS 5").ok().stdout), sorted_lines(&all));
+    let shares = [1, 2, 3].map(|part| p.run(&format!("export -C c -PART {part}/3")).ok().stdout);
+    assert!(shares.iter().all(|share| share.lines().count() > 2500));
+    assert_eq!(sorted_lines(&shares.concat()), sorted_lines(&all));
+    p.run("export -C c -THREADS 2 -SORT '{n: 1}'").fails(2, "_id order");
+    p.command(doc! { "create": "v", "viewOn": "c", "pipeline": [] });
+    p.run("export -C v -CHECKPOINT k -OUT o").fails(2, "view");
+}
+
+#[test]
+fn a_killed_export_resumes() {
+    let p = place();
+    fill_mixed(&p, 160_000);
+    for (file, flags, unpack) in
+        [("o.json.gz", "-FORMAT json", "gzip -dc"), ("o.csv", "-THREADS 3", "cat")]
+    {
+        let export = format!("export -C c {flags} -OUT {file} -CHECKPOINT k");
+        let saved = || std::fs::read(p.path("k")).unwrap_or_default();
+        let mut running = p.start(&export);
+        eventually("a position is saved", || {
+            saved().len() > 50 && !p.read("k").contains("\"count\":0") || running.has_ended()
+        });
+        running.signal("KILL");
+        assert!(!p.path(file).exists());
+        p.run(&export.replace("-C c", "-C c -Q '{n: 1}'")).fails(2, "other settings");
+        p.kill_until_done(&export, 20).ok();
+        let whole = p
+            .run(&format!(
+                "export -C c -SORT '{{_id: 1}}' -FORMAT {}",
+                if unpack == "cat" { "csv" } else { "json" }
+            ))
+            .ok()
+            .stdout;
+        assert!(
+            sorted_lines(&p.sh(&format!("{unpack} {file}")).ok().stdout) == sorted_lines(&whole)
+        );
+        assert!(!p.path("k").exists() && !p.path(&format!("{file}.partial")).exists());
+    }
+}
+
+#[test]
+fn a_lost_cursor_is_reopened_only_with_a_checkpoint() {
+    let mut p = place();
+    fill_mixed(&p, 30_000);
+    let whole = p.run("export -C c -SORT '{_id: 1}'").ok().stdout;
+    let proxy = Proxy::before(&mut p, "getMore", |use_| use_ % 2 == 0);
+    p.run("export -C c -OUT o").fails(3, "-CHECKPOINT");
+    assert!(!p.path("o").exists());
+    p.run("export -C c -OUT o -CHECKPOINT k").ok();
+    assert!(p.read("o") == whole && proxy.cuts() > 2);
+}
+
+#[test]
+fn a_slow_reader_gets_everything() {
+    let p = Place::on(standalone());
+    fill_mixed(&p, 40_000);
+    p.sh("mongopipe export -C c | { sleep 3; wc -l; }").prints("40000");
+    p.sh("mongopipe export -C c | head -1 | wc -l").prints("1");
+}
