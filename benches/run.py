@@ -5,9 +5,18 @@ import subprocess
 from pathlib import Path
 
 import adapter
+import bulk
 from harness import Bench
 
-GROUPS = {"get": adapter.get, "put": adapter.put}
+GROUPS = {
+    "get": adapter.get,
+    "put": adapter.put,
+    "export": bulk.export,
+    "import": bulk.import_,
+    "upsert": bulk.upsert,
+    "shapes": bulk.shapes,
+    "memory": bulk.memory,
+}
 
 
 def main() -> None:

@@ -39,7 +39,9 @@ impl Reject {
                 self.file,
                 self.origin.number + 1
             )),
-            _ if self.cause.message.starts_with("line ") => self.cause.clone().at(&self.file),
+            line if self.cause.message.starts_with(&format!("line {line},")) => {
+                self.cause.clone().at(&self.file)
+            }
             line => self.cause.clone().at(format_args!("{}: line {line}", self.file)),
         }
     }

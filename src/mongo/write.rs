@@ -195,7 +195,8 @@ impl Writer<'_> {
     /// A server stores the inserts of one command in their order whatever it is told, so only
     /// other statements pay a round trip for each refusal.
     fn stops_at_refusal(&self, kind: Statement) -> bool {
-        self.order == Order::UntilRefusal || (self.order == Order::Kept && kind != Statement::Insert)
+        self.order == Order::UntilRefusal
+            || (self.order == Order::Kept && kind != Statement::Insert)
     }
 
     fn command(&self, kind: Statement, statements: &[&[u8]]) -> Command {

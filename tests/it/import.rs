@@ -175,14 +175,14 @@ fn keys_match_as_the_server_matches_them() {
 #[test]
 fn the_last_record_of_a_key_wins_across_batches() {
     let p = place();
-    p.write("in.json", lines(24_000, |n| format!("{{k: {}, n: {n}}}", n % 7000)));
+    p.write("in.json", lines(6000, |n| format!("{{k: {}, n: {n}, pad: '{:900}'}}", n % 2500, "")));
     p.run("import -C c -KEY k -THREADS 8 in.json")
         .ok()
-        .counts(&[("upserted", 7000), ("matched", 17_000)])
+        .counts(&[("upserted", 2500), ("matched", 3500)])
         .says("for this run");
-    assert!(p.stored("c").iter().all(|document| document.get_i32("n").unwrap() >= 17_000));
+    assert!(p.stored("c").iter().all(|document| document.get_i32("n").unwrap() >= 3500));
     assert_eq!(p.index_names("c"), ["_id_"]);
-    p.insert("c", (0..4000).map(|n| doc! { "k": -1 - n }));
+    p.insert("c", (0..8000).map(|n| doc! { "k": -1 - n }));
     p.run("import -C c -KEY k in.json").fails(2, "-CREATEINDEX");
     p.sh("echo '{k: 1}' | mongopipe import -C c -KEY k -CREATEINDEX").ok();
     assert_eq!(p.index_names("c"), ["_id_", "k_1"]);
@@ -246,8 +246,8 @@ fn archives_are_streamed() {
 #[test]
 fn a_lost_reply_neither_doubles_nor_miscounts() {
     for mut p in both() {
-        p.write("in.json", lines(22_000, |n| format!("{{n: {n}}}")));
-        p.write("keyed.json", lines(22_000, |n| format!("{{_id: {n}}}")));
+        p.write("in.json", lines(2200, |n| format!("{{n: {n}, pad: '{:2000}'}}", "")));
+        p.write("keyed.json", lines(2200, |n| format!("{{_id: {n}, pad: '{:2000}'}}", "")));
         for (command, flags, count) in [
             ("insert", "-C c in.json -CHECKPOINT k", "inserted"),
             ("insert", "-C d -MODE upsert keyed.json", "upserted"),
@@ -255,10 +255,10 @@ fn a_lost_reply_neither_doubles_nor_miscounts() {
             ("delete", "-C d -MODE delete keyed.json", "deleted"),
         ] {
             let proxy = Proxy::before(&mut p, command, |use_| use_ % 3 == 1);
-            p.run(&format!("import {flags}")).ok().counts(&[(count, 22_000), ("skipped", 0)]);
+            p.run(&format!("import {flags}")).ok().counts(&[(count, 2200), ("skipped", 0)]);
             assert!(proxy.cuts() > 0);
         }
-        assert_eq!((p.count("c"), p.count("d")), (22_000, 0));
+        assert_eq!((p.count("c"), p.count("d")), (2200, 0));
     }
 }
 
@@ -287,9 +287,9 @@ fn a_killed_import_resumes_with_each_record_once() {
     p.run(import).fails(2, "other settings or input");
     p.sh("echo '{}' | mongopipe import -C c -CHECKPOINT other").fails(2, "pipe");
 
-    p.write("c.json", lines(60_000, |n| format!("{{k: {n}}}")));
-    p.kill_until_done("import -C c c.json -DROP -KEY k -CHECKPOINT k2", 60).ok();
-    assert_eq!((p.count("c"), p.index_names("c")), (60_000, vec!["_id_".into()]));
+    p.write("c.json", lines(8000, |n| format!("{{k: {n}, pad: '{:1000}'}}", "")));
+    p.kill_until_done("import -C c c.json -DROP -KEY k -CHECKPOINT k2", 20).ok();
+    assert_eq!((p.count("c"), p.index_names("c")), (8000, vec!["_id_".into()]));
 }
 
 #[test]

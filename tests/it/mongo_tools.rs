@@ -83,7 +83,14 @@ fn logins_and_tls() {
     let p = secured::secured();
     let at = "-h 127.0.0.1:$PORT -c c --ssl --sslCAFile ca.pem";
     p.sh(&format!("echo '{{_id: 1}}' | mongopipe import {at} -d own -u bo -p bo-Zebra")).ok();
-    p.run(&format!("export {at} -d own --username ada --password '{}' --authenticationDatabase admin", secured::PASSWORD)).prints(r#"{"_id":1}"#);
-    p.run(&format!("export {at} -d own --sslPEMKeyFile client.pem --authenticationMechanism MONGODB-X509")).prints(r#"{"_id":1}"#);
+    p.run(&format!(
+        "export {at} -d own --username ada --password '{}' --authenticationDatabase admin",
+        secured::PASSWORD
+    ))
+    .prints(r#"{"_id":1}"#);
+    p.run(&format!(
+        "export {at} -d own --sslPEMKeyFile client.pem --authenticationMechanism MONGODB-X509"
+    ))
+    .prints(r#"{"_id":1}"#);
     p.run(&format!("export {at} -d own -u bo -p Wrong-Zebra")).exits(3).hides("Zebra");
 }

@@ -151,7 +151,7 @@ fn what_is_ambiguous_is_refused_before_any_write() {
         ("a,day\nx,25/12/2024\ny,12/25/2024\n", "line 3"),
         ("a;n\nx;1,234\ny;5,678\n", "-CULTURE"),
         ("a;n\n1,5;1.234\n", "-CULTURE"),
-        ("a;n\nx;1,5\ny;2.5\n", "line 3"),
+        ("a;n\nx;1,5\ny;2.5\n", "line 2"),
         ("id,n\n1,5\n2,6\nSum,11\n", "\"Sum\" on line 4"),
         ("a,n\nx,5\ny,6\nTotal,11\n", "line 4"),
         ("a,n\n,kg\nx,5\ny,6\n", "\"kg\" on line 2"),

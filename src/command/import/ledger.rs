@@ -18,7 +18,7 @@ use crate::mongo::write::{Counts, Order};
 use crate::rejects::Rejects;
 use crate::trace;
 
-const SAVE_EVERY: Duration = Duration::from_secs(1);
+const SAVE_EVERY: Duration = Duration::from_millis(250);
 /// How many parcels one save announces, so that few need a save of their own.
 const ANNOUNCED_PARCELS: u64 = 16;
 

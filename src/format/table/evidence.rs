@@ -86,6 +86,8 @@ struct Rivals {
     readings: [Reading; 2],
     /// A cell that both take, with different results.
     dispute: Option<Example>,
+    /// The cells that either takes.
+    fitting: u64,
 }
 
 impl Rivals {
@@ -127,6 +129,7 @@ impl Evidence {
         let plain = number::plain_size(text);
         if plain == Some(Size::Int32) && spelling.date_pattern.is_none() {
             self.numbers.readings.iter_mut().for_each(|reading| reading.fitting += 1);
+            self.numbers.fitting += 1;
             return self
                 .dates
                 .readings
@@ -135,6 +138,8 @@ impl Evidence {
         }
         let is_number = self.add_number(cell, plain, spot, spelling, scratch);
         let is_date = self.add_date(cell, is_number, spot, spelling);
+        self.numbers.fitting += u64::from(is_number);
+        self.dates.fitting += u64::from(is_date);
         let is_json = || {
             (text.starts_with('[')
                 || text.starts_with("{\"$")
@@ -263,9 +268,8 @@ impl Evidence {
             return Ok(target);
         }
         // Cells that only the other spelling takes are no sign of text.
-        let mixes_spellings = self.words + self.bools + self.object_ids + self.json == 0
-            && reading.fitting < self.filled
-            && numbers.fitting.min(dates.fitting) == 0;
+        let rivals = if target.is_number() { &self.numbers } else { &self.dates };
+        let mixes_spellings = reading.fitting < self.filled && rivals.fitting == self.filled;
         if !mixes_spellings && (strays * 2 > reading.sure() || strays > FEW.max(self.filled / 100))
         {
             return Ok(Type::Text);

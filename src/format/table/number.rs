@@ -88,8 +88,10 @@ pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
     }
     let is_integer = fraction.is_none() && exponent.is_none();
     let is_code = (has_plus && is_integer) || (whole.len() > 1 && whole.starts_with('0'));
-let Some(size) = size_of(clean, is_integer).filter(|_| !is_code) else { return Some(Shape::Code) };
-let could_be_a_code =
+    let Some(size) = size_of(clean, is_integer).filter(|_| !is_code) else {
+        return Some(Shape::Code);
+    };
+    let could_be_a_code =
         fraction.is_none() && exponent.is_some_and(|exponent| !exponent.starts_with(['-', '+']));
     Some(if could_be_a_code { Shape::Weak(size) } else { Shape::Number(size) })
 }

@@ -92,13 +92,12 @@ impl<'a> Place<'a> {
         Running { child: Some(self.shell(&script).stdin(Stdio::piped()).spawn().unwrap()), script }
     }
 
-    /// Kills the program at seeded, ever later moments, until a run ends by itself.
+    /// Kills the program at ever later moments, until a run ends by itself.
     pub fn kill_until_done(&self, arguments: &str, step_millis: u64) -> Ran {
         for round in 1.. {
             let mut running = self.start(arguments);
-            std::thread::sleep(Duration::from_millis(
-                round * step_millis + round * 7919 % step_millis,
-            ));
+            let millis = step_millis as f64 * 1.35f64.powi(round);
+            std::thread::sleep(Duration::from_millis(millis as u64));
             if running.has_ended() {
                 assert!(round > 1, "it was never killed");
                 return running.wait();
