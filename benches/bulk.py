@@ -5,6 +5,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from typing import Any, cast
+import bson
 from adapter import load_orders
 from harness import Bench, Contender, digest
 
@@ -65,10 +67,12 @@ def import_(bench: Bench) -> None:
         ("300,000 orders from JSON", orders, "orders", ""),
         ("500,000 rows from CSV", rows, "rows", "--type csv --headerline"),
     ]:
-        dump = bench.file(f"{source}.bson", f"mongopipe export -C {source} -FORMAT bson")
+        dump = bench.file(f"{source}.bson", f"mongopipe export -QUIET -C {source} -FORMAT bson")
 
         def stored() -> object:
-            return bench.stored("in", projection={"_id": False})
+            # mongoimport leaves true and false as text.
+            same = [{"$unset": "_id"}, {"$set": {"paid": {"$toString": "$paid"}}}]
+            return digest(bson.encode(document) for document in bench.db["in"].aggregate(cast(Any, same)))
 
         is_json = source == "orders"
         contenders = [

@@ -62,7 +62,8 @@ pub struct Checkpoint {
 
 /// Locks `path` until the file is dropped. `None` if another process holds it.
 pub fn lock(path: &Path) -> std::io::Result<Option<File>> {
-    let file = files::owner_only(OpenOptions::new().create(true).append(true)).open(path)?;
+    let file =
+        crate::platform::owner_only(OpenOptions::new().create(true).append(true)).open(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
@@ -93,33 +94,47 @@ impl Checkpoint {
         Ok(folder.join(format!("{readable}-{unique}.json")))
     }
 
-    /// Takes the lock, and gives the state that was saved last.
-    pub fn open<S: DeserializeOwned>(path: &Path, identity: Identity) -> Result<(Self, Option<S>)> {
+    pub fn lock(path: &Path, identity: Identity) -> Result<Self> {
         let name = format!("the checkpoint {}", path.display());
         let lock = lock(&files::with_suffix(path, ".lock")).cannot(format_args!("lock {name}"))?;
         let lock = lock.ok_or_else(|| Error::local(format!("{name} is in use by another run")))?;
-        let state = match std::fs::read(path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            bytes => parse(&bytes.cannot(format_args!("read {name}"))?, &identity)
-                .map_err(|error| error.at(&name))?,
-        };
-        Ok((Self { path: path.to_owned(), identity, _lock: lock }, state))
+        Ok(Self { path: path.to_owned(), identity, _lock: lock })
     }
 
-    pub fn path(&self) -> &Path {
-        &self.path
+    /// Takes the lock, and gives the state that was saved last.
+    pub fn open<S: DeserializeOwned>(path: &Path, identity: Identity) -> Result<(Self, Option<S>)> {
+        let checkpoint = Self::lock(path, identity)?;
+        checkpoint.read().map(|state| (checkpoint, state))
+    }
+
+    fn read_with<T: Default>(&self, parse: impl FnOnce(&[u8]) -> Result<T>) -> Result<T> {
+        let name = format!("the checkpoint {}", self.path.display());
+        match std::fs::read(&self.path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => Ok(T::default()),
+            bytes => {
+                parse(&bytes.cannot(format_args!("read {name}"))?).map_err(|error| error.at(&name))
+            }
+        }
+    }
+
+    pub fn read<S: DeserializeOwned>(&self) -> Result<Option<S>> {
+        self.read_with(|bytes| parse(bytes, &self.identity))
+    }
+
+    /// Fails unless the file is a checkpoint of the same job, whatever its settings.
+    pub fn check_replaceable(&self) -> Result<()> {
+        self.read_with(|bytes| {
+            let other_job =
+                envelope(bytes)?.filter(|stored| stored.identity.job != self.identity.job);
+            other_job.map_or(Ok(()), |stored| self.identity.check_same(&stored.identity))
+        })
     }
 
     pub fn save<S: Serialize>(&self, state: &S) -> Result<()> {
+        let text = to_text(&self.identity, state)?;
         let write = || {
-            let mut text = serde_json::to_vec(&Stored {
-                version: FORMAT_VERSION,
-                identity: self.identity.clone(),
-                state,
-            })?;
-            text.push(b'\n');
             let mut file = files::temporary_beside(&self.path)?;
-            file.write_all(&text)?;
+            file.write_all((text + "\n").as_bytes())?;
             files::replace(&self.path, file)
         };
         write().cannot(format_args!("write the checkpoint {}", self.path.display()))
@@ -131,19 +146,32 @@ impl Checkpoint {
     }
 }
 
-fn parse<S: DeserializeOwned>(bytes: &[u8], identity: &Identity) -> Result<Option<S>> {
+pub fn to_text<S: Serialize>(identity: &Identity, state: &S) -> Result<String> {
+    serde_json::to_string(&Stored { version: FORMAT_VERSION, identity: identity.clone(), state })
+        .map_err(|error| Error::local(error.to_string()))
+}
+
+fn foreign(_: serde_json::Error) -> Error {
+    Error::usage("it is some other file, or damaged, so it was left alone")
+}
+
+fn envelope(bytes: &[u8]) -> Result<Option<Stored<serde_json::Value>>> {
     // As `mktemp` leaves it. A save is atomic, so it never leaves one empty.
     if bytes.is_empty() {
         return Ok(None);
     }
-    let foreign = |_| Error::usage("it is some other file, or damaged, so it was left alone");
-    let stored: Stored<serde_json::Value> = serde_json::from_slice(bytes).map_err(foreign)?;
+    let stored: Stored<_> = serde_json::from_slice(bytes).map_err(foreign)?;
     if stored.version != FORMAT_VERSION {
         return Err(Error::usage(format!(
             "it has version {}, and this mongopipe reads version {FORMAT_VERSION}",
             stored.version
         )));
     }
+    Ok(Some(stored))
+}
+
+pub fn parse<S: DeserializeOwned>(bytes: &[u8], identity: &Identity) -> Result<Option<S>> {
+    let Some(stored) = envelope(bytes)? else { return Ok(None) };
     identity.check_same(&stored.identity)?;
     serde_json::from_value(stored.state).map(Some).map_err(foreign)
 }

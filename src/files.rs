@@ -1,17 +1,12 @@
 //! Local files that must be private, or appear whole.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-/// Makes a file that `options` creates readable by its owner only.
-pub fn owner_only(options: &mut OpenOptions) -> &mut OpenOptions {
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(options, 0o600);
-    options
-}
+use crate::platform;
 
 /// `path` with `suffix` added to its name.
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -48,8 +43,7 @@ impl Replacement {
         // Through a link, so that the link stays.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
         let mut builder = tempfile::Builder::new();
-        #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        platform::with_usual_permissions(&mut builder);
         let file = builder.prefix(".mongopipe-").suffix(".tmp").tempfile_in(folder_of(&path))?;
         if let Ok(old) = path.metadata() {
             file.as_file().set_permissions(old.permissions())?;
@@ -74,14 +68,5 @@ impl Replacement {
 
 /// Makes the name of a new or renamed file durable.
 pub fn sync_folder_of(path: &Path) -> io::Result<()> {
-    if cfg!(unix) { File::open(folder_of(path))?.sync_all() } else { Ok(()) }
-}
-
-/// Standard output without the line buffering that `io::Stdout` adds.
-pub fn stdout() -> io::Result<File> {
-    #[cfg(unix)]
-    let handle = std::os::fd::AsFd::as_fd(&io::stdout()).try_clone_to_owned()?;
-    #[cfg(windows)]
-    let handle = std::os::windows::io::AsHandle::as_handle(&io::stdout()).try_clone_to_owned()?;
-    Ok(handle.into())
+    platform::sync_folder(folder_of(path))
 }

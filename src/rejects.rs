@@ -127,8 +127,9 @@ impl Rejects {
     }
 
     fn open(&self) -> std::io::Result<BufWriter<File>> {
-        let mut file = files::owner_only(OpenOptions::new().read(true).append(true).create(true))
-            .open(&self.path)?;
+        let mut file =
+            crate::platform::owner_only(OpenOptions::new().read(true).append(true).create(true))
+                .open(&self.path)?;
         if file.metadata()?.is_file() {
             let mut last = [b'\n'];
             if file.seek(SeekFrom::End(-1)).is_ok() {

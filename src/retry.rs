@@ -17,6 +17,11 @@ pub struct RetryPolicy {
 }
 
 impl RetryPolicy {
+    /// For what must outlast an outage, unless the user has set a limit.
+    pub fn endless_by_default(self) -> Self {
+        Self { max_retries: self.max_retries.or(Some(u32::MAX)), ..self }
+    }
+
     pub fn start(self) -> Retries {
         Retries { policy: self, made: 0 }
     }

@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use tokio::sync::watch;
 
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, IoContext, Kind, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Signal {
@@ -29,31 +29,18 @@ fn raise(signal: Signal) {
 }
 
 /// Takes over the signals. Call it inside the runtime.
-#[cfg(unix)]
 pub fn listen() -> Result<()> {
-    use tokio::signal::unix::{SignalKind, signal};
-    for (kind, name) in
-        [(SignalKind::interrupt(), Signal::Interrupt), (SignalKind::terminate(), Signal::Terminate)]
-    {
-        let mut signals = signal(kind).cannot("listen for signals")?;
-        tokio::spawn(async move {
-            while signals.recv().await.is_some() {
-                raise(name);
-            }
-        });
-    }
-    Ok(())
+    crate::platform::on_signals(raise).cannot("listen for signals")
 }
 
-#[cfg(windows)]
-pub fn listen() -> Result<()> {
-    let mut signals = tokio::signal::windows::ctrl_c().cannot("listen for signals")?;
-    tokio::spawn(async move {
-        while signals.recv().await.is_some() {
-            raise(Signal::Interrupt);
+/// For work that runs until it is told to stop, SIGTERM is a normal end.
+pub fn as_orderly_stop(outcome: Result<()>) -> Result<()> {
+    match outcome {
+        Err(error) if error.kind == Kind::Interrupted && received() == Some(Signal::Terminate) => {
+            Ok(())
         }
-    });
-    Ok(())
+        outcome => outcome,
+    }
 }
 
 /// Held by work that must end in a known state. Its holder calls [`check`] or [`raised`].

@@ -43,7 +43,7 @@ pub fn open(path: &Path, level: Level, append: bool) -> Result<()> {
     let mut options = OpenOptions::new();
     // Append mode and one write per line keep the lines of several processes whole.
     options.read(true).append(true).create(true);
-    let file = crate::files::owner_only(&mut options).open(path).cannot(&action)?;
+    let file = crate::platform::owner_only(&mut options).open(path).cannot(&action)?;
     if file.metadata().cannot(&action)?.is_file() {
         let mut head = Vec::new();
         (&file).take(32).read_to_end(&mut head).cannot(&action)?;

@@ -105,6 +105,14 @@ impl Packer {
         false
     }
 
+    /// Adds a document that comes from a server, and so needs no checks.
+    pub fn add_stored(&mut self, document: &[u8]) {
+        self.parcel.batch.push(document, Origin::default());
+        if self.method.mode != Mode::Insert {
+            self.parcel.keys.push(self.method.key.fingerprint(document).ok());
+        }
+    }
+
     pub fn is_full(&self) -> bool {
         self.parcel.batch.size() + self.parcel.rejected_bytes >= FULL_BYTES
             || self.parcel.len() >= FULL_RECORDS

@@ -9,7 +9,8 @@ use secrecy::SecretString;
 
 use super::values;
 use crate::connect::address::{Additions, Address};
-use crate::connect::profile::{self, Profile};
+use crate::connect::google::{self, GoogleLogin};
+use crate::connect::profile::{self, AuthType, Profile};
 use crate::connect::{Login, Target};
 use crate::error::{Error, IoContext, Result};
 use crate::mongo::Namespace;
@@ -45,6 +46,15 @@ pub struct ConnectionFlags {
     /// The database that holds the user. Default: the URI's authSource, else admin
     #[arg(long, visible_alias = "authdatabase", value_name = "NAME")]
     authdb: Option<String>,
+    /// A password (default), a Google service account's key, or Application Default Credentials
+    #[arg(long, ignore_case = true)]
+    authtype: Option<AuthType>,
+    /// The service account's JSON key
+    #[arg(long, value_name = "FILE")]
+    keyfile: Option<PathBuf>,
+    /// A host beside *.firestore.goog that may be given the Google token
+    #[arg(long, value_name = "HOST")]
+    tokenhost: Option<String>,
     /// Connection settings from profiles.toml
     #[arg(long, value_name = "NAME")]
     profile: Option<String>,
@@ -63,6 +73,8 @@ pub struct ConnectionFlags {
     /// As in mongo-tools, a user may live in the database that is being read or written.
     #[arg(skip)]
     pub logs_in_like_tools: bool,
+    #[arg(skip)]
+    pub may_lack_database: bool,
 }
 
 pub struct Connection {
@@ -157,10 +169,31 @@ impl ConnectionFlags {
             login.password =
                 Some(rpassword::prompt_password("Password: ").cannot("read the password")?.into());
         }
+        let stored = Some(&profile).filter(|_| {
+            flag_address.is_none()
+                || is_for(&profile, profile_address.as_ref(), &address.place(port))
+        });
+        let google = match (self.authtype, self.keyfile) {
+            (None, None) => stored.map_or(Ok(None), |profile| {
+                google_login(profile.auth_type, profile.key_file.clone())
+            })?,
+            (Some(AuthType::Key), None) => {
+                google_login(self.authtype, stored.and_then(|profile| profile.key_file.clone()))?
+            }
+            (auth_type, key_file) => google_login(auth_type, key_file)?,
+        };
         let auth_database = self.authdb.or(profile.auth_database);
         let names_auth_database = auth_database.is_some() || address.names_auth_database();
-        let mut target =
-            address.target(&Additions { login, port, auth_database, options: self.options })?;
+        let mut target = address.target(&Additions {
+            login,
+            port,
+            auth_database,
+            google,
+            options: self.options,
+        })?;
+        if target.google.is_some() {
+            google::check_recipient(&target.uri, self.tokenhost.or(profile.token_host).as_deref())?;
+        }
         let database = self.database.or(profile.database).or(target.uri.default_database.clone());
         let database = database.or_else(|| {
             self.logs_in_like_tools.then(|| {
@@ -168,8 +201,9 @@ impl ConnectionFlags {
             })?;
             Some("test".into())
         });
-        let database =
-            database.ok_or_else(|| Error::usage("name the database with -DB, or in the URI"))?;
+        let database = database
+            .or(self.may_lack_database.then(String::new))
+            .ok_or_else(|| Error::usage("name the database with -DB, or in the URI"))?;
         target.startup_wait = self.timeout;
         let first_tried =
             target.uri.credential.as_ref().and_then(|credential| credential.source.as_ref());
@@ -210,6 +244,42 @@ impl ConnectionFlags {
             }
         }
     }
+}
+
+fn google_login(
+    auth_type: Option<AuthType>,
+    key_file: Option<PathBuf>,
+) -> Result<Option<GoogleLogin>> {
+    match (auth_type, key_file) {
+        (None | Some(AuthType::Scram), None) => Ok(None),
+        (None | Some(AuthType::Key), Some(path)) => Ok(Some(GoogleLogin::Key(path))),
+        (Some(AuthType::Default), None) => Ok(Some(GoogleLogin::Default)),
+        _ => Err(Error::usage("-AUTHTYPE key and -KEYFILE go together")),
+    }
+}
+
+/// A second server, named by a URI, a host and port, or a profile. No flag or variable adds to its login.
+pub fn on_its_own(text: &SecretString) -> Result<Target> {
+    let name = secrecy::ExposeSecret::expose_secret(text);
+    let profile = if name.contains([':', '/']) {
+        Profile { host: Some(text.clone()), ..Profile::default() }
+    } else {
+        profile::load(name)?
+    };
+    let address = Address::parse(&profile.host.unwrap_or_else(|| "localhost".into()))?;
+    let google = google_login(profile.auth_type, profile.key_file)?;
+    let login = strongest(&[profile.login, address.login()]);
+    let target = address.target(&Additions {
+        login,
+        port: profile.port,
+        auth_database: profile.auth_database,
+        google,
+        options: Vec::new(),
+    })?;
+    if target.google.is_some() {
+        google::check_recipient(&target.uri, profile.token_host.as_deref())?;
+    }
+    Ok(target)
 }
 
 fn is_for(profile: &Profile, address: Option<&Address>, place: &str) -> bool {

@@ -13,7 +13,9 @@ use crate::error::{Error, Result, nearest};
 use crate::trace::{self, Level};
 
 /// The flags whose values the trace leaves out.
-const PRIVATE: [&str; 10] = [
+const PRIVATE: [&str; 12] = [
+    "from",
+    "to",
     "host",
     "pswdfile",
     "p",

@@ -10,8 +10,10 @@ mod query;
 mod reading;
 mod rule;
 mod rule_syntax;
+mod sync;
 mod tools;
 mod values;
+mod watch;
 mod words;
 
 use std::ffi::OsString;
@@ -31,14 +33,18 @@ enum Verb {
     Rule,
     Export,
     Import,
+    Watch,
+    Sync,
 }
 
-const VERBS: [(&str, Verb); 5] = [
+const VERBS: [(&str, Verb); 7] = [
     ("get", Verb::Get),
     ("put", Verb::Put),
     ("rule", Verb::Rule),
     ("export", Verb::Export),
     ("import", Verb::Import),
+    ("watch", Verb::Watch),
+    ("sync", Verb::Sync),
 ];
 
 impl Verb {
@@ -101,6 +107,19 @@ impl Verb {
                  mongopipe import -DB shop -C orders orders.jsonl.zst\n  \
                  mongopipe import -DB shop -C orders -MODE upsert -KEY no orders-*.csv",
             ),
+            Self::Watch => (
+                watch::WatchFlags::augment_args(bare),
+                "Print each change, or run a command or a webhook for it",
+                "Usage: mongopipe watch -DB NAME [-C NAME] [FLAGS]\n\n  \
+                 mongopipe watch -DB shop -C orders -FULLDOC lookup -EXEC ./ship.sh\n  \
+                 mongopipe watch -DB shop -BURST 100 -POST https://example.com/hook",
+            ),
+            Self::Sync => (
+                sync::SyncFlags::augment_args(bare),
+                "Copy collections to MongoDB or Firestore, and keep them current",
+                "Usage: mongopipe sync -FROM URI -H URI -COLLECTIONS MAPPING [FLAGS]\nHere -RETRY defaults to 'retryInterval=60, maxRetries=3'.\n\n  \
+                 mongopipe sync -FROM mongodb://old -H new -COLLECTIONS 'shop.%,shop.%' -CREATE",
+            ),
         };
         command.about(about).before_help(usage)
     }
@@ -143,6 +162,12 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
                     .into(),
             ))
         }
+        Verb::Watch => Ok(Job::Watch(
+            line.parse::<watch::WatchFlags>(&mut command)?.check(&line.operands)?.into(),
+        )),
+        Verb::Sync => Ok(Job::Sync(
+            line.parse::<sync::SyncFlags>(&mut command)?.check(&line.operands)?.into(),
+        )),
         Verb::Get | Verb::Put => {
             let flags: AdapterFlags = line.parse(&mut command)?;
             let function = if verb == Verb::Get { Function::Get } else { Function::Put };

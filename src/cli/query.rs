@@ -121,6 +121,7 @@ impl QueryFlags {
             skip: self.skip.unwrap_or(0),
             limit: self.limit.filter(|limit| *limit > 0),
             projection,
+            read_at: None,
         })
     }
 }

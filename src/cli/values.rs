@@ -10,6 +10,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::format::json::{self, Dialect, OwnedValue, Style};
 use crate::format::raw::{self, Value};
 use crate::format::text;
+use crate::mongo::changes::ClusterTime;
 use crate::retry::RetryPolicy;
 
 /// What a value must look like. It never repeats the value.
@@ -93,6 +94,27 @@ pub fn listen(text: &str) -> Form<Listen> {
     }
 }
 
+/// `None` is now.
+#[derive(Clone, Copy, Debug)]
+pub struct Start(pub Option<ClusterTime>);
+
+pub fn start(text: &str) -> Form<Start> {
+    let as_pair = || {
+        text.split_once(':')
+            .and_then(|(seconds, increment)| seconds.parse().ok().zip(increment.parse().ok()))
+    };
+    let as_date = || {
+        Some((u32::try_from(crate::format::date::parse_iso(text.as_bytes())? / 1000).ok()?, 0u32))
+    };
+    match as_pair().or_else(as_date) {
+        Some((seconds, increment)) => {
+            Ok(Start(Some(ClusterTime(u64::from(seconds) << 32 | u64::from(increment)))))
+        }
+        None if text.eq_ignore_ascii_case("now") => Ok(Start(None)),
+        None => Err("expected now, a time such as 2024-01-31T09:30:00Z, or seconds:increment"),
+    }
+}
+
 pub fn expect(text: &str) -> Form<Expect> {
     let expect = text.strip_suffix('+').map_or_else(
         || count(text).map(Expect::Exactly),
@@ -140,7 +162,8 @@ pub fn file_url(text: &str, folder: &Path) -> Option<PathBuf> {
         .filter(|path| path.starts_with('/'))
         .or(rest.strip_prefix("//"))
         .unwrap_or(rest);
-    let after_drive = |path: &&str| cfg!(windows) && path.as_bytes().get(1) == Some(&b':');
+    let after_drive =
+        |path: &&str| crate::platform::HAS_DRIVE_LETTERS && path.as_bytes().get(1) == Some(&b':');
     let path = path.strip_prefix('/').filter(after_drive).unwrap_or(path);
     Some(folder.join(&*percent_decode_str(path).decode_utf8_lossy()))
 }

@@ -4,6 +4,8 @@ pub mod adapter;
 pub mod export;
 mod files;
 pub mod import;
+pub mod sync;
+pub mod watch;
 
 use std::io::Write;
 
@@ -21,6 +23,8 @@ pub enum Job {
     Adapter(Vec<adapter::Call>),
     Export(Box<export::Export>),
     Import(Box<import::Import>),
+    Watch(Box<watch::Watch>),
+    Sync(Box<sync::Sync>),
 }
 
 impl Job {
@@ -30,6 +34,8 @@ impl Job {
             Self::Adapter(calls) => adapter::run(calls).await,
             Self::Export(export) => export::run(*export).await,
             Self::Import(import) => import::run(*import).await,
+            Self::Watch(watch) => watch::run(*watch).await,
+            Self::Sync(sync) => sync::run(*sync).await,
         }
     }
 }

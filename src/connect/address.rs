@@ -8,6 +8,7 @@ use mongodb::options::ConnectionString;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 
+use super::google::GoogleLogin;
 use super::uri_options::UriOptions;
 use super::{Login, Target};
 use crate::error::{Error, Result};
@@ -34,6 +35,7 @@ pub struct Additions {
     pub login: Login,
     pub port: Option<u16>,
     pub auth_database: Option<String>,
+    pub google: Option<GoogleLogin>,
     /// URI options that replace the address's own.
     pub options: Vec<(&'static str, SecretString)>,
 }
@@ -168,12 +170,19 @@ impl Address {
         for (name, value) in &additions.options {
             options.set(name, value.expose_secret());
         }
-        let user_info = if options.logs_in_by_certificate() && self.user.is_none() {
+        if additions.google.is_some() {
+            options.remove_login();
+        }
+        let user_info = if additions.google.is_some()
+            || (options.logs_in_by_certificate() && self.user.is_none())
+        {
             String::new()
         } else {
             self.user_info(login)?
         };
-        if let Some(database) = &additions.auth_database {
+        if let Some(database) =
+            additions.auth_database.as_ref().filter(|_| additions.google.is_none())
+        {
             options.set("authSource", database);
         } else if !user_info.is_empty() && options.needs_auth_source() && self.scheme == "mongodb" {
             // The adapter's own default is admin; the URI standard's is the URI's database.
@@ -193,6 +202,7 @@ impl Address {
             uri: ConnectionString::parse(text).map_err(|error| self.explain(&error.kind))?,
             socket_timeout: adapted.socket_timeout,
             unsupported_mechanism: adapted.unsupported_mechanism,
+            google: additions.google.clone(),
             second_auth_database: None,
             startup_wait: None,
         })

@@ -2,6 +2,7 @@
 //! error made here repeats any part of it.
 
 pub mod address;
+pub mod google;
 pub mod profile;
 mod uri_options;
 
@@ -9,6 +10,16 @@ use std::time::Duration;
 
 use mongodb::options::{ConnectionString, HostInfo};
 use secrecy::SecretString;
+
+/// The HTTP clients are built without a cryptography library of their own, and share the driver's.
+#[allow(
+    deprecated,
+    reason = "ring lacks post-quantum key exchange, but it is what the driver uses"
+)]
+pub fn choose_tls_provider() {
+    // An error means that it has been chosen already.
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Login {
@@ -20,6 +31,8 @@ pub struct Login {
 #[derive(Clone, PartialEq)]
 pub struct Target {
     pub uri: ConnectionString,
+    /// A login by token, in place of the URI's.
+    pub google: Option<google::GoogleLogin>,
     /// How long one command may wait for its reply.
     pub socket_timeout: Option<Duration>,
     /// A login mechanism that the URI asks for and this program lacks.

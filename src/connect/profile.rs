@@ -9,7 +9,7 @@ use crate::error::{Error, IoContext, Result, nearest};
 use crate::format::text;
 
 const FORMAT_VERSION: i64 = 1;
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 12] = [
     "host",
     "uri",
     "port",
@@ -19,6 +19,9 @@ const KEYS: [&str; 9] = [
     "password",
     "password_file",
     "auth_database",
+    "auth_type",
+    "key_file",
+    "token_host",
 ];
 
 #[derive(Default)]
@@ -29,6 +32,16 @@ pub struct Profile {
     pub collection: Option<String>,
     pub login: Login,
     pub auth_database: Option<String>,
+    pub auth_type: Option<AuthType>,
+    pub key_file: Option<PathBuf>,
+    pub token_host: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub enum AuthType {
+    Scram,
+    Key,
+    Default,
 }
 
 fn file() -> Result<PathBuf> {
@@ -95,6 +108,14 @@ fn parse(text: &str, name: &str, folder: &Path) -> Result<Profile> {
             "password" => profile.login.password = Some(text()?.into()),
             "password_file" => profile.login.password = Some(read_password(&folder.join(text()?))?),
             "auth_database" => profile.auth_database = Some(text()?),
+            "auth_type" => {
+                profile.auth_type = Some(
+                    clap::ValueEnum::from_str(&text()?, true)
+                        .map_err(|_| wrong("scram, key or default"))?,
+                )
+            }
+            "key_file" => profile.key_file = Some(folder.join(text()?)),
+            "token_host" => profile.token_host = Some(text()?),
             _ => {
                 let hint = nearest(key, KEYS).unwrap_or_default();
                 return Err(Error::usage(format!(

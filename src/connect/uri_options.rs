@@ -48,6 +48,10 @@ impl UriOptions {
         self.0.push((name, encode(value)));
     }
 
+    pub fn remove_login(&mut self) {
+        self.0.retain(|(name, _)| !name.starts_with("auth"));
+    }
+
     fn mechanism(&self) -> String {
         self.get("authmechanism").unwrap_or_default().replace("%2D", "-").to_uppercase()
     }

@@ -105,12 +105,52 @@ pub async fn estimate_count(session: &mut Session, namespace: &Namespace) -> Res
 }
 
 pub async fn is_sharded(session: &mut Session, namespace: &Namespace) -> Result<bool> {
-    let hello = session.ask(Command::on_database("admin", "hello")).await?;
-    if raw::get(hello.as_bytes(), "msg").and_then(Value::as_str) != Some("isdbgrid") {
+    if !session.server.is_router() {
         return Ok(false);
     }
     let statistics = session.ask(Command::on(namespace, "collStats")).await?;
     Ok(raw::get(statistics.as_bytes(), "sharded").is_some_and(Value::is_true))
+}
+
+/// The collections of a database that the user may see, by name.
+pub async fn list(session: &mut Session, database: &str) -> Result<Vec<(Namespace, Collection)>> {
+    let named = |entry: Vec<u8>| {
+        Some((
+            Namespace { database: database.to_owned(), collection: name_of(&entry)?.to_owned() },
+            Collection(entry),
+        ))
+    };
+    Ok(fetch::all(session, list_names(database)).await?.into_iter().filter_map(named).collect())
+}
+
+/// What a server says of itself, whatever host name it was reached by.
+pub struct Deployment {
+    /// The replica set's; empty for anything else.
+    pub name: String,
+    members: Option<Vec<u8>>,
+    process: Option<Vec<u8>>,
+}
+
+impl Deployment {
+    pub fn is_same(&self, other: &Self) -> bool {
+        // Two sets in containers can both call their one member `localhost:27017`.
+        let is_one_set =
+            self.members.as_ref().is_some_and(|members| raw::elements(members).count() > 1)
+                && self.members == other.members
+                && self.name == other.name;
+        is_one_set || (self.process.is_some() && self.process == other.process)
+    }
+}
+
+pub async fn deployment(session: &mut Session) -> Result<Deployment> {
+    let hello = session.ask(Command::on_database("admin", "hello")).await?;
+    let at = |path| raw::get_path(hello.as_bytes(), path);
+    let bytes = |path| at(path).map(|value| value.bytes.to_vec());
+    Ok(Deployment {
+        name: at("setName").and_then(Value::as_str).unwrap_or_default().into(),
+        members: bytes("hosts"),
+        process: bytes("topologyVersion.processId"),
+    })
 }
 
 fn list_names(database: &str) -> Command {

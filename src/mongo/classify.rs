@@ -11,14 +11,23 @@ pub mod code {
     pub const INDEX_NOT_FOUND: i32 = 27;
     pub const CURSOR_NOT_FOUND: i32 = 43;
     pub const NAMESPACE_EXISTS: i32 = 48;
+    pub const NO_MATCHING_DOCUMENT: i32 = 47;
+    pub const INVALID_OPTIONS: i32 = 72;
     pub const WRITE_CONFLICT: i32 = 112;
     pub const CURSOR_KILLED: i32 = 237;
+    pub const SNAPSHOT_TOO_OLD: i32 = 239;
+    pub const SNAPSHOT_UNAVAILABLE: i32 = 246;
+    pub const STALE_CHUNK_HISTORY: i32 = 250;
     pub const NO_SUCH_TRANSACTION: i32 = 251;
     pub const TRANSACTION_TOO_LARGE: i32 = 257;
+    pub const NOT_IN_TRANSACTION: i32 = 263;
+    pub const HISTORY_LOST: i32 = 286;
     pub const TRANSACTION_TIMED_OUT: i32 = 290;
     pub const TEMPORARILY_UNAVAILABLE: i32 = 365;
     pub const TRANSACTION_TOO_LARGE_FOR_CACHE: i32 = 388;
     pub const DUPLICATE_KEY: i32 = 11000;
+    pub const INTERRUPTED: i32 = 11601;
+    pub const UNKNOWN_STAGE: i32 = 40324;
 }
 
 /// A broken link, a shutdown or a change of primary, as the retryable reads and writes
@@ -46,8 +55,8 @@ pub fn is_passing(error: &Error) -> bool {
 /// Fails for a refusal that any record would have met, and that is no reason to reject this one:
 /// no right, no time, no space, a killed operation, a server under strain or a dropped collection.
 pub fn check_is_about_record(refusal: &Error) -> Result<(), Error> {
-    const ABOUT_THE_SERVER: [i32; 13] =
-        [13, 24, 26, 50, 73, 112, 146, 166, 175, 365, 8000, 11601, 14031];
+    const ABOUT_THE_SERVER: [i32; 14] =
+        [13, 24, 26, 50, 73, 112, 146, 166, 175, 251, 365, 8000, 11601, 14031];
     match refusal.kind {
         Kind::Refused(code) if !ABOUT_THE_SERVER.contains(&code) => Ok(()),
         _ => Err(refusal.clone()),

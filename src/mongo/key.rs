@@ -62,6 +62,20 @@ pub fn put_equals(out: &mut Vec<u8>, path: &str, value: Value) {
     }
 }
 
+/// A filter for the documents whose `path` is one of `values`, taken as literals.
+pub fn any_of(path: &str, values: &[Value]) -> Vec<u8> {
+    raw::build(|filter| {
+        if values.iter().all(|value| is_plain_value(*value)) {
+            return raw::put_document(filter, path, |test| {
+                raw::put_array(test, "$in", values.iter().copied())
+            });
+        }
+        let tests: Vec<_> =
+            values.iter().map(|value| raw::build(|test| put_equals(test, path, *value))).collect();
+        raw::put_array(filter, "$or", tests.iter().map(|test| Value::document(test)));
+    })
+}
+
 pub fn fingerprint_of(value: Value) -> Fingerprint {
     let mut hasher = DefaultHasher::new();
     feed(value, &mut hasher);

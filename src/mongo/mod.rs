@@ -2,6 +2,7 @@
 
 pub mod arguments;
 pub mod catalog;
+pub mod changes;
 pub mod classify;
 pub mod fetch;
 pub mod ids;
@@ -21,7 +22,7 @@ pub mod write;
 
 use std::fmt;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Namespace {
     pub database: String,
     pub collection: String,
@@ -30,5 +31,21 @@ pub struct Namespace {
 impl fmt::Display for Namespace {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}.{}", self.database, self.collection)
+    }
+}
+
+impl std::str::FromStr for Namespace {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let names = text
+            .split_once('.')
+            .filter(|(database, collection)| !database.is_empty() && !collection.is_empty());
+        names
+            .map(|(database, collection)| Self {
+                database: database.into(),
+                collection: collection.into(),
+            })
+            .ok_or("expected database.collection")
     }
 }

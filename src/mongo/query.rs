@@ -1,6 +1,7 @@
 //! What to read, and the `find` or `aggregate` command that reads it.
 
 use super::Namespace;
+use super::changes::ClusterTime;
 use super::session::Command;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
 
@@ -16,6 +17,16 @@ pub struct Query {
     pub skip: u64,
     pub limit: Option<u64>,
     pub projection: Option<Vec<u8>>,
+    /// Takes the place of the URI's read concern, where there is no pipeline.
+    pub read_at: Option<ReadAt>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum ReadAt {
+    /// What a majority has, which includes everything up to this time.
+    After(ClusterTime),
+    /// The snapshot of this time.
+    Exactly(ClusterTime),
 }
 
 pub fn stage(name: &str, argument: &[u8]) -> Vec<u8> {
@@ -111,6 +122,16 @@ impl Query {
             if let Some(document) = document {
                 raw::put(body, key, Value::document(document));
             }
+        }
+        if let Some(read_at) = self.read_at {
+            let (level, key, time) = match read_at {
+                ReadAt::After(time) => ("majority", "afterClusterTime", time),
+                ReadAt::Exactly(time) => ("snapshot", "atClusterTime", time),
+            };
+            raw::put_document(body, "readConcern", |concern| {
+                raw::put_string(concern, "level", level);
+                time.put(concern, key);
+            });
         }
         put_count(body, "skip", self.skip);
         put_count(body, "limit", self.limit.unwrap_or(0));

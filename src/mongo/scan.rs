@@ -26,11 +26,17 @@ fn bson(document: bson::RawDocumentBuf) -> Vec<u8> {
 }
 
 impl Range {
+    /// Everything after `document`.
+    pub fn after(document: &[u8]) -> Self {
+        let bound = raw::get(document, "_id")
+            .map(|id| SavedBson(raw::build(|bound| raw::put(bound, "_id", id))));
+        Self { after: bound, up_to: None }
+    }
+
     /// Moves the start past the documents of `reply`.
     pub fn pass(&mut self, reply: &Reply) {
-        if let Some(id) = reply.documents().last().and_then(|last| raw::get(last, "_id")) {
-            self.after = Some(SavedBson(raw::build(|bound| raw::put(bound, "_id", id))));
-        }
+        self.after =
+            reply.documents().last().and_then(|last| Self::after(last).after).or(self.after.take());
     }
 
     /// A plain `$gt` compares within one BSON type. `$expr` crosses types, and still uses the index.

@@ -27,8 +27,10 @@ static CLIENTS: Mutex<Vec<Client>> = Mutex::new(Vec::new());
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     Standalone,
-    /// A replica set, a sharded cluster or a load balancer: it has transactions and change streams.
+    /// A replica set, or a load balancer that hides what is behind it.
     Cluster,
+    /// The mongos of a sharded cluster.
+    Router,
     /// A lone connection to a member of the named set that is not its primary.
     Secondary(String),
 }
@@ -112,6 +114,10 @@ impl Server {
         })
     }
 
+    pub fn is_router(&self) -> bool {
+        self.role == Role::Router
+    }
+
     pub fn has_transactions(&self) -> bool {
         self.role != Role::Standalone
     }
@@ -139,6 +145,9 @@ async fn client_options(target: &Target) -> Result<ClientOptions> {
         return Err(Error::new(Kind::Connect, format!("{mechanism} logins are not supported")));
     }
     let mut options = ClientOptions::parse(target.uri.clone()).await?;
+    if let Some(login) = &target.google {
+        options.credential = Some(login.credential().await?);
+    }
     options.app_name.get_or_insert_with(|| "mongopipe".into());
     options.server_selection_timeout.get_or_insert(SELECTION_TIMEOUT);
     // Streaming would open a second monitoring connection before the first command.
@@ -194,10 +203,10 @@ fn health_of(topology: &TopologyDescription) -> Health {
             ServerType::RsSecondary if is_lone => {
                 Role::Secondary(server.replica_set_name().unwrap_or_default().into())
             }
-            ServerType::RsPrimary
-            | ServerType::RsSecondary
-            | ServerType::Mongos
-            | ServerType::LoadBalancer => Role::Cluster,
+            ServerType::RsPrimary | ServerType::RsSecondary | ServerType::LoadBalancer => {
+                Role::Cluster
+            }
+            ServerType::Mongos => Role::Router,
             ServerType::Unknown => {
                 causes.extend(server.error().map(cause_of));
                 continue;
@@ -245,7 +254,7 @@ async fn log_in(client: &Client, options: &ClientOptions) -> Result<()> {
     let user = credential
         .username
         .as_ref()
-        .map_or("the certificate's user".into(), |user| format!("user {user}"));
+        .map_or("the certificate's or token's user".into(), |user| format!("user {user}"));
     let by_password = !matches!(
         credential.mechanism,
         Some(AuthMechanism::MongoDbX509 | AuthMechanism::MongoDbOidc)

@@ -202,7 +202,10 @@ impl Session {
 
     /// Adds the URI's read concern, which a transaction has already.
     pub fn with_read_concern(&self, mut command: Command) -> Result<Command> {
-        if let Some(concern) = self.server.client.read_concern().filter(|_| !self.in_transaction())
+        if let Some(concern) =
+            self.server.client.read_concern().filter(|_| {
+                !self.in_transaction() && raw::get(&command.body, "readConcern").is_none()
+            })
         {
             command.put_serialized("readConcern", concern)?;
         }
@@ -241,11 +244,14 @@ impl Session {
             .map(|reply| reply.map(Reply))
     }
 
+    /// The `lsid` that the server knows it by.
+    pub fn id(&mut self) -> Result<Vec<u8>> {
+        bson::serialize_to_vec(self.driver()?.id()).map_err(|error| Error::local(error.to_string()))
+    }
+
     /// A cursor lives as long as its session, and an unused session for 30 minutes.
     pub async fn keep_alive(&mut self) {
-        let Ok(Ok(id)) = self.driver().map(|driver| bson::serialize_to_vec(driver.id())) else {
-            return;
-        };
+        let Ok(id) = self.id() else { return };
         let name = "refreshSessions";
         let refresh =
             Command::with("admin", name, |body| raw::put_array(body, name, [Value::document(&id)]));

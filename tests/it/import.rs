@@ -4,10 +4,7 @@ use crate::support::proxy::Proxy;
 use crate::support::*;
 
 fn rejects(p: &Place) -> Vec<serde_json::Value> {
-    p.read("mongopipe-rejects.jsonl")
-        .lines()
-        .map(|line| serde_json::from_str(line).unwrap())
-        .collect()
+    json_lines(&p.read("mongopipe-rejects.jsonl"))
 }
 
 #[test]

@@ -131,7 +131,13 @@ fn real_exports_are_stored_as_mongoimport_stores_them() {
 fn csv_spectrum() {
     let p = place();
     for path in files("csv-spectrum", "csv") {
-        p.run(&format!("import -C c -DROP -COLUMNTYPES '*=string' '{}'", path.display())).ok();
+        // A copy of the set that has passed through git may have lost its carriage returns.
+        let mut text = std::fs::read_to_string(&path).unwrap();
+        if path.to_string_lossy().ends_with("_crlf.csv") && !text.contains('\r') {
+            text = text.replace('\n', "\r\n");
+        }
+        p.write("t.csv", text);
+        p.run("import -C c -DROP -COLUMNTYPES '*=string' t.csv").ok();
         let expected = json(&std::fs::read_to_string(path.with_extension("json")).unwrap());
         assert_eq!(serde_json::json!(p.bodies("c")), expected, "{}", path.display());
     }

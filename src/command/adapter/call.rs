@@ -98,6 +98,12 @@ pub enum Listen {
     Forever,
 }
 
+impl Listen {
+    pub fn limit(self) -> Option<Duration> {
+        if let Self::For(limit) = self { Some(limit) } else { None }
+    }
+}
+
 /// What is undone together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {

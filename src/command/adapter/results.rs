@@ -8,7 +8,6 @@ use tempfile::SpooledTempFile;
 use super::call::Answer;
 use crate::batch::Sink;
 use crate::error::{IoContext, Result};
-use crate::files;
 use crate::format::print::{JsonEncoder, Printer, WRITING};
 use crate::spool::{self, Spool, USING_IT};
 
@@ -44,7 +43,7 @@ impl Results {
             }
             Answer::Documents(form) => Destination::Stdout(Printer::new(
                 JsonEncoder::new(form, 0),
-                files::stdout().cannot(WRITING)?,
+                crate::platform::stdout().cannot(WRITING)?,
             )),
             Answer::HandOver => Destination::NextCall(Spool::default()),
             Answer::Count | Answer::Summary => Destination::Nowhere,
@@ -95,7 +94,7 @@ impl Output {
         }
         text.rewind().cannot(USING_IT)?;
         let mut text = std::io::BufReader::with_capacity(128 * 1024, text);
-        files::stdout()
+        crate::platform::stdout()
             .and_then(|mut stdout| std::io::copy(&mut text, &mut stdout))
             .map(drop)
             .cannot(WRITING)

@@ -16,6 +16,7 @@ use crate::batch::{Consumer, off_thread};
 use crate::connect::Target;
 use crate::error::{Error, Kind, Result, plural};
 use crate::format::name::Compression;
+use crate::format::raw;
 use crate::mongo::classify::{code, is_passing};
 use crate::mongo::query::Query;
 use crate::mongo::server::Server;
@@ -45,10 +46,11 @@ struct Writing {
 
 pub async fn run(export: Export) -> Result<()> {
     let started = Instant::now();
-    let Export { namespace, query, .. } = &export;
+    let namespace = &export.namespace;
     let server = Server::connect(&export.target, export.retry).await?;
     let mut session = Session::start(&server).await?;
     let collection = catalog::require(&mut session, namespace).await?;
+    let query = &cheapest_query(&mut session, &export, collection.is_view()).await?;
     let in_ranges = export.checkpoint.is_some() || export.threads > 1;
     if in_ranges && (collection.is_view() || collection.is_time_series()) {
         return Err(Error::usage(format!(
@@ -128,6 +130,24 @@ pub async fn run(export: Export) -> Result<()> {
         started.elapsed()
     ));
     Ok(())
+}
+
+/// A projection doubles the server's work for each document. A table picks its own fields, so
+/// where they are most of a document it is cheaper to fetch the whole.
+async fn cheapest_query(session: &mut Session, export: &Export, is_view: bool) -> Result<Query> {
+    let mut query = export.query.clone();
+    if let Form::Csv(_, Some(fields)) = &export.form
+        && query.pipeline.is_none()
+        && !is_view
+        && let Some(sample) = fetch::first(session, &export.namespace, &Query::default()).await?
+    {
+        let wanted: usize = fields
+            .iter()
+            .filter_map(|path| Some(path.len() + raw::get_path(&sample, path)?.bytes.len()))
+            .sum();
+        query.projection.take_if(|_| wanted * 2 > sample.len());
+    }
+    Ok(query)
 }
 
 fn suggest_checkpoint(error: Error) -> Error {

@@ -61,7 +61,7 @@ enum Destination {
 impl Destination {
     fn open(path: Option<&Path>) -> Result<Self> {
         match path {
-            None => files::stdout().map(Self::Stream).cannot(WRITING),
+            None => crate::platform::stdout().map(Self::Stream).cannot(WRITING),
             Some(path)
                 if path.metadata().is_ok_and(|found| !found.is_file())
                     || path.starts_with("/dev") =>
@@ -134,9 +134,10 @@ impl Output {
         // Tried now, so that a wrong path does not wait for the end.
         Destination::open(Some(path))?;
         let writing = format!("write {}", partial.display());
-        let file = files::owner_only(File::options().read(true).append(true).create(true))
-            .open(partial)
-            .cannot(&writing)?;
+        let file =
+            crate::platform::owner_only(File::options().read(true).append(true).create(true))
+                .open(partial)
+                .cannot(&writing)?;
         file.set_len(length).and_then(|()| files::sync_folder_of(partial)).cannot(&writing)?;
         let mut columns = shape.is_staged().then(Flattener::discovering);
         if let Some(columns) = &mut columns {

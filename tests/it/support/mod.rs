@@ -1,5 +1,6 @@
 //! A database and a folder of its own for each test, and the program under test.
 
+pub mod http;
 pub mod proxy;
 pub mod secured;
 pub mod server;
@@ -104,6 +105,33 @@ impl<'a> Place<'a> {
             }
         }
         unreachable!()
+    }
+
+    /// Starts the program with its messages in the file `log`, and waits until they hold `words`.
+    pub fn start_until(&self, arguments: &str, words: &str) -> Running {
+        self.write("log", "");
+        let mut running = self.start(&format!("{arguments} 2>log"));
+        eventually(words, || self.read("log").contains(words) || running.has_ended());
+        assert!(self.read("log").contains(words), "{}", self.read("log"));
+        running
+    }
+
+    pub fn update(&self, collection: &str, filter: Document, change: impl Into<Bson>) {
+        let reply = self.command(
+            doc! { "update": collection, "updates": [{ "q": filter, "u": change.into() }] },
+        );
+        assert!(!reply.contains_key("writeErrors"), "{reply}");
+    }
+
+    pub fn delete(&self, collection: &str, filter: Document) {
+        self.command(doc! { "delete": collection, "deletes": [{ "q": filter, "limit": 0 }] });
+    }
+
+    pub fn rename(&self, from: &str, to: &str) {
+        let name = |collection| format!("{}.{collection}", self.database);
+        self.server
+            .admin(doc! { "renameCollection": name(from), "to": name(to), "dropTarget": true })
+            .unwrap();
     }
 
     pub fn index_names(&self, collection: &str) -> Vec<String> {
@@ -282,7 +310,7 @@ impl Ran {
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
     let started = Instant::now();
     while !holds() {
-        assert!(started.elapsed() < Duration::from_secs(120), "gave up waiting until {what}");
+        assert!(started.elapsed() < Duration::from_secs(60), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(20));
     }
 }
@@ -311,4 +339,23 @@ pub fn zip_of(members: &[(&str, &[u8])]) -> Vec<u8> {
         archive.write_all(bytes).unwrap();
     }
     archive.finish().unwrap().into_inner()
+}
+
+pub fn json_lines(text: &str) -> Vec<serde_json::Value> {
+    text.lines()
+        .map(|line| serde_json::from_str(line).unwrap_or_else(|_| panic!("{line:.200}")))
+        .collect()
+}
+
+pub fn pause(millis: u64) {
+    std::thread::sleep(Duration::from_millis(millis));
+}
+
+/// Runs when the test ends, also by a panic.
+pub struct OnDrop<F: FnMut()>(pub F);
+
+impl<F: FnMut()> Drop for OnDrop<F> {
+    fn drop(&mut self) {
+        self.0();
+    }
 }

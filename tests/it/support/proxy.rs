@@ -48,7 +48,7 @@ impl Proxy {
     }
 }
 
-fn message(stream: &mut TcpStream) -> std::io::Result<Vec<u8>> {
+pub fn message(stream: &mut impl Read) -> std::io::Result<Vec<u8>> {
     let mut length = [0; 4];
     stream.read_exact(&mut length)?;
     let mut message = length.to_vec();

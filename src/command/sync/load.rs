@@ -1,0 +1,224 @@
+//! The initial load: each collection in `_id` order, through `import`'s writer.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use super::mapping::{Route, SOURCE_ID};
+use super::store::Load;
+use super::verify::{self, Side};
+use super::{Ignorable, Replica};
+use crate::bulk::{Loader, Packer, Written};
+use crate::error::{Error, Kind, Result, plural};
+use crate::format::json::describe;
+use crate::format::raw::{self, Value};
+use crate::mongo::changes::ClusterTime;
+use crate::mongo::classify::code;
+use crate::mongo::ids::IdSeed;
+use crate::mongo::key::{Key, put_equals};
+use crate::mongo::keyed::{Method, Mode};
+use crate::mongo::query::{Query, ReadAt};
+use crate::mongo::scan::Range;
+use crate::mongo::session::{Reply, Session};
+use crate::mongo::write::{Order, Statement, Writer};
+use crate::mongo::{catalog, fetch};
+use crate::progress::Progress;
+use crate::rejects::Body;
+use crate::{signal, trace};
+
+const SAVE_EVERY: Duration = Duration::from_millis(250);
+
+impl Replica<'_> {
+    pub(super) async fn load(&mut self) -> Result<()> {
+        while let Some((name, load)) =
+            self.state.loads.first_key_value().map(|(name, load)| (name.clone(), load.clone()))
+        {
+            let route = self.routes.named(self.options, &name)?;
+            let (started, before) = (Instant::now(), self.tally.loaded);
+            if !load.has_begun {
+                signal::unless_raised(self.clear_the_way(&route, load.replaces)).await??;
+                self.state.loads.insert(name.clone(), Load { has_begun: true, ..load.clone() });
+                self.store.save(&self.state).await?;
+            }
+            self.copy_collection(&route, load).await?;
+            self.state.loads.remove(&name);
+            self.raise_horizon().await?;
+            self.store.save(&self.state).await?;
+            trace::note(format_args!(
+                "loaded {} from {name} into {} in {:.1?}",
+                plural(self.tally.loaded - before, "document"),
+                route.target,
+                started.elapsed()
+            ));
+        }
+        Ok(())
+    }
+
+    /// Afterwards whatever the target holds under a source's key may be overwritten, which a resumed load relies on.
+    async fn clear_the_way(&self, route: &Route, replaces: bool) -> Result<()> {
+        let (source, target) =
+            (Side::source(&self.source, route), Side::target(&self.target, route));
+        let is_allowed =
+            self.options.upserts || self.options.ignored.contains(&Ignorable::DuplicateKey);
+        if !replaces && is_allowed {
+            return Ok(());
+        }
+        let mut session = Session::for_writing(&self.target).await?;
+        verify::compare_ids(&target, &source, async |stored: &[u8], is_in_source| {
+            let id = raw::get(stored, "_id").unwrap_or(Value::NULL);
+            if is_in_source && !replaces {
+                let error = Error::new(
+                    Kind::Refused(code::DUPLICATE_KEY),
+                    format!("{} already has the document with _id {}", route.target, describe(id)),
+                );
+                return Err(Ignorable::DuplicateKey.explain(error));
+            }
+            if !is_in_source && replaces {
+                let statement = super::plan::delete(|filter| put_equals(filter, "_id", id));
+                let mut writer =
+                    Writer { session: &mut session, namespace: &route.target, order: Order::Any };
+                return writer
+                    .write_again_if_lost(Statement::DeleteMany, &[&statement])
+                    .await?
+                    .0
+                    .refusals
+                    .pop()
+                    .map_or(Ok(()), |(_, error)| Err(error));
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    async fn copy_collection(&mut self, route: &Route, load: Load) -> Result<()> {
+        let keeps_strangers = self.options.ignored.contains(&Ignorable::DuplicateKey)
+            && !self.options.upserts
+            && !load.replaces;
+        let mut method = Method::inserting(IdSeed::random());
+        if (load.has_begun || load.replaces || self.options.upserts) && !keeps_strangers {
+            let found =
+                catalog::describe(&mut Session::for_writing(&self.target).await?, &route.target)
+                    .await?;
+            let key = if route.has_own_key() {
+                Key(vec!["_id".into(), SOURCE_ID.into()])
+            } else {
+                Key::default()
+            };
+            method = Method {
+                mode: Mode::Upsert,
+                key,
+                compares_keys: !found.is_some_and(|found| found.has_collation()),
+                ..method
+            };
+        }
+        let method = Arc::new(method);
+        // Nothing that could still be rolled back, and everything from before the stream's start.
+        let since = self
+            .state
+            .position
+            .as_ref()
+            .and_then(|position| position.time())
+            .map(|start| ReadAt::After(ClusterTime(start.0 - 1)));
+        let query = Query { read_at: since, ..Query::default() };
+        let (queue, mut replies) = mpsc::channel::<Reply>(1);
+        let (server, range) = (self.source.clone(), load.rest.clone());
+        let reading = async move {
+            range.forward(&server, &route.source, &query, &queue, |reply| reply).await
+        };
+        let progress = Progress::new(None);
+        let writing = async {
+            let mut loader =
+                Loader::new(&self.target, &route.target, method.clone(), self.options.threads);
+            let (mut packer, mut ends, mut saved) =
+                (Packer::new(method), VecDeque::new(), Instant::now());
+            let mut acknowledge = async |replica: &mut Self,
+                                         written: Result<Written>,
+                                         rest: Option<Range>| {
+                replica.count_loaded(route, written?, keeps_strangers).await?;
+                progress.set(
+                    0,
+                    format_args!("{}: {}", route.source, plural(replica.tally.loaded, "document")),
+                );
+                if let Some((load, rest)) =
+                    replica.state.loads.get_mut(&route.source.to_string()).zip(rest)
+                {
+                    load.rest = rest;
+                }
+                if saved.elapsed() > SAVE_EVERY {
+                    saved = Instant::now();
+                    replica.store.save(&replica.state).await?;
+                }
+                signal::check()
+            };
+            let outcome = async {
+                while let Some(reply) = signal::unless_raised(replies.recv()).await? {
+                    let mut documents = reply.documents().peekable();
+                    while let Some(document) = documents.next() {
+                        packer.add_stored(&route.convert(document)?);
+                        if packer.is_full() || documents.peek().is_none() {
+                            let parcel = packer.take();
+                            while !loader.has_room_for(&parcel)
+                                && let Some(written) = loader.next().await
+                            {
+                                acknowledge(self, written, ends.pop_front()).await?;
+                            }
+                            ends.push_back(Range::after(document));
+                            loader.start(parcel, load.has_begun && keeps_strangers);
+                        }
+                    }
+                }
+                while let Some(written) = loader.next().await {
+                    acknowledge(self, written, ends.pop_front()).await?;
+                }
+                Ok(())
+            };
+            let outcome: Result<()> = outcome.await;
+            replies.close();
+            // A write that was still under way could land after those of the next attempt.
+            while loader.next().await.is_some() {}
+            outcome
+        };
+        let (read, written) = tokio::join!(signal::unless_raised(reading), writing);
+        written.and(read.flatten())
+    }
+
+    async fn count_loaded(
+        &mut self,
+        route: &Route,
+        written: Written,
+        keeps_strangers: bool,
+    ) -> Result<()> {
+        self.tally.counts += written.counts;
+        self.tally.loaded += written.records;
+        for reject in written.rejects {
+            let (Body::Document(document) | Body::Text(document)) = &reject.body;
+            let id = raw::get(document, route.id_field()).unwrap_or(Value::NULL);
+            let error = reject.cause.at(format_args!(
+                "{}: the document with _id {}",
+                route.source,
+                describe(id)
+            ));
+            if error.kind != Kind::Refused(code::DUPLICATE_KEY) {
+                return Err(error);
+            }
+            let same_id =
+                Query::matching(raw::build(|filter| put_equals(filter, route.id_field(), id)));
+            if keeps_strangers
+                && fetch::first(
+                    &mut Session::for_writing(&self.target).await?,
+                    &route.target,
+                    &same_id,
+                )
+                .await?
+                .is_some()
+            {
+                self.tally.pass_over(self.options, Ignorable::DuplicateKey, error)?;
+            } else {
+                self.defer(route, id, error)?;
+            }
+        }
+        Ok(())
+    }
+}

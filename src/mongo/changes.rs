@@ -1,0 +1,285 @@
+//! Change streams, as raw cursors. The driver's own resuming is unsafe when a wait is cancelled,
+//! so the position is kept here, and each page says where it ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+
+use super::Namespace;
+use super::classify::{code, is_passing};
+use super::query::{stage, with_pipeline};
+use super::server::Server;
+use super::session::{Command, Cursor, Pace, Reply, Session};
+use crate::batch::{Batch, Origin};
+use crate::checkpoint::SavedBson;
+use crate::error::{Error, Kind, Result};
+use crate::format::raw::{self, EMPTY_DOCUMENT, Value, kind};
+use crate::retry::RetryPolicy;
+use crate::trace;
+
+/// A getMore that takes this long is on a link that has died without a word.
+const SILENCE: Duration = Duration::from_secs(120);
+/// Beside a lost connection: a lost cursor, and a router's stale view of the shards.
+const RESUMABLE: [i32; 8] =
+    [code::CURSOR_NOT_FOUND, code::CURSOR_KILLED, 63, 133, 150, 234, 11601, 13388];
+
+/// The server's clock: seconds in the high half, a counter in the low.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ClusterTime(pub u64);
+
+impl ClusterTime {
+    pub fn of(value: Value) -> Option<Self> {
+        (value.kind == kind::TIMESTAMP).then(|| Self(u64::from_le_bytes(value.fixed())))
+    }
+
+    pub fn put(self, out: &mut Vec<u8>, key: &str) {
+        raw::put(out, key, Value { kind: kind::TIMESTAMP, bytes: &self.0.to_le_bytes() });
+    }
+
+    pub fn instant(self) -> jiff::Timestamp {
+        jiff::Timestamp::from_second((self.0 >> 32) as i64).unwrap_or_default()
+    }
+
+    /// No earlier than any write that the server has acknowledged.
+    pub async fn now(session: &mut Session) -> Result<Self> {
+        let reply = session.ask(Command::on_database("admin", "ping")).await?;
+        raw::get(reply.as_bytes(), "operationTime")
+            .and_then(Self::of)
+            .ok_or_else(|| Error::local("the server tells no cluster time"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Position {
+    At(ClusterTime),
+    After(SavedBson),
+}
+
+impl Position {
+    pub fn after(event: &[u8]) -> Option<Self> {
+        raw::get(event, "_id")?.as_document().map(|token| Self::After(SavedBson(token.to_vec())))
+    }
+
+    /// A token's `_data` is a key string in hexadecimal, whose first value is the time (type 0x82).
+    pub fn time(&self) -> Option<ClusterTime> {
+        match self {
+            Self::At(time) => Some(*time),
+            Self::After(token) => u64::from_str_radix(
+                raw::get(&token.0, "_data")?.as_str()?.strip_prefix("82")?.get(..16)?,
+                16,
+            )
+            .ok()
+            .map(ClusterTime),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub enum Scope {
+    Collection(Namespace),
+    Database(String),
+    Cluster,
+}
+
+#[derive(Clone)]
+pub struct Watched {
+    pub scope: Scope,
+    /// Elements for the `$changeStream` stage.
+    pub options: Vec<u8>,
+    pub stages: Vec<Vec<u8>>,
+    pub pace: Pace,
+    pub retry: RetryPolicy,
+}
+
+pub struct Page {
+    /// Whole events, however the server split them.
+    pub events: Batch,
+    /// Past these events, and past all that the stream's filter has left out so far.
+    pub end: Position,
+    /// A drop or rename has ended the cursor. The stream goes on after it, if it is read further.
+    pub is_invalidated: bool,
+}
+
+pub struct Changes {
+    server: Arc<Server>,
+    watched: Watched,
+    /// `None` until the server has said when now is.
+    position: Option<Position>,
+    open: Option<(Session, Cursor)>,
+    /// The elements of a split event so far.
+    fragments: Vec<u8>,
+    splits_events: bool,
+}
+
+pub fn require_streams(server: &Server) -> Result<()> {
+    if server.has_transactions() {
+        return Ok(());
+    }
+    Err(Error::usage(format!("{} is a standalone server, which has no change streams", server.hosts))
+        .then("Make it a replica set of one: start mongod with --replSet rs0, and run rs.initiate() in mongosh once"))
+}
+
+impl Changes {
+    /// Also returns where the stream starts, which is now if `start` is `None`.
+    pub async fn open(
+        server: &Arc<Server>,
+        watched: Watched,
+        start: Option<Position>,
+    ) -> Result<(Self, Position)> {
+        require_streams(server)?;
+        let mut changes = Self {
+            server: server.clone(),
+            watched,
+            position: start,
+            open: None,
+            fragments: Vec::new(),
+            splits_events: true,
+        };
+        changes.open = Some(changes.reopen().await.map_err(explain)?);
+        let position = changes.position()?;
+        Ok((changes, position))
+    }
+
+    fn position(&self) -> Result<Position> {
+        self.position.clone().ok_or_else(|| Error::local("the server gave no resume token"))
+    }
+
+    fn command(&self) -> Command {
+        let options = raw::build(|options| {
+            options.extend_from_slice(&self.watched.options);
+            match &self.position {
+                Some(Position::At(time)) => time.put(options, "startAtOperationTime"),
+                Some(Position::After(token)) => {
+                    raw::put(options, "startAfter", Value::document(&token.0))
+                }
+                None => {}
+            }
+            if matches!(self.watched.scope, Scope::Cluster) {
+                raw::put_bool(options, "allChangesForCluster", true);
+            }
+        });
+        let mut stages = vec![stage("$changeStream", &options)];
+        stages.extend_from_slice(&self.watched.stages);
+        stages.extend(
+            self.splits_events.then(|| stage("$changeStreamSplitLargeEvent", EMPTY_DOCUMENT)),
+        );
+        let command = match &self.watched.scope {
+            Scope::Collection(namespace) => Command::on(namespace, "aggregate"),
+            Scope::Database(database) => Command::on_database(database, "aggregate"),
+            Scope::Cluster => Command::on_database("admin", "aggregate"),
+        };
+        with_pipeline(command, &stages, 0)
+    }
+
+    async fn reopen(&mut self) -> Result<(Session, Cursor)> {
+        self.fragments.clear();
+        let mut session = Session::start(&self.server).await?;
+        let mut cursor = match session.open(self.command(), self.watched.pace).await {
+            // Servers before 6.0.9 cannot split.
+            Err(error)
+                if error.kind == Kind::Refused(code::UNKNOWN_STAGE)
+                    && error.message.contains("SplitLargeEvent") =>
+            {
+                self.splits_events = false;
+                session.open(self.command(), self.watched.pace).await?
+            }
+            cursor => cursor?,
+        };
+        let first = session.next_reply(&mut cursor).await?;
+        self.position = self.position.take().or(first.as_ref().and_then(end_of));
+        Ok((session, cursor))
+    }
+
+    async fn read(&mut self) -> Result<Page> {
+        let (mut session, mut cursor) = match self.open.take() {
+            Some(open) => open,
+            None => self.reopen().await?,
+        };
+        let reply = tokio::time::timeout(SILENCE, session.next_reply(&mut cursor)).await;
+        let reply = reply
+            .unwrap_or(Ok(None))?
+            .ok_or_else(|| Error::new(Kind::Lost, "the stream fell silent"))?;
+        let mut events = Batch::default();
+        for event in reply.documents() {
+            self.collect(event, &mut events);
+        }
+        let last = || Position::after(events.document(events.len().checked_sub(1)?));
+        self.position = end_of(&reply)
+            .filter(|_| self.fragments.is_empty())
+            .or_else(last)
+            .or(self.position.take());
+        self.open = (!reply.is_last()).then_some((session, cursor));
+        Ok(Page { events, end: self.position()?, is_invalidated: reply.is_last() })
+    }
+
+    fn collect(&mut self, event: &[u8], events: &mut Batch) {
+        // The server puts `splitEvent` straight after `_id`, or before it.
+        let Some((_, split)) = raw::elements(event).take(2).find(|(key, _)| *key == b"splitEvent")
+        else {
+            return events.push(event, Origin::default());
+        };
+        let content =
+            raw::elements(event).filter(|(key, _)| !matches!(*key, b"_id" | b"splitEvent"));
+        content.for_each(|(key, value)| raw::put(&mut self.fragments, key, value));
+        let number = |key| raw::get(split.bytes, key).and_then(Value::as_integer);
+        if number("fragment") == number("of") {
+            events.push_with(Origin::default(), |out| {
+                raw::push_document(out, |out| {
+                    raw::put(out, "_id", raw::get(event, "_id").unwrap_or(Value::NULL));
+                    out.extend_from_slice(&std::mem::take(&mut self.fragments));
+                });
+            });
+        }
+    }
+
+    /// The next page, which is empty if nothing happened within the wait. Rides out elections and breaks.
+    pub async fn next(&mut self) -> Result<Page> {
+        let (mut retries, mut is_broken) = (self.watched.retry.start(), false);
+        loop {
+            match self.read().await {
+                Err(error)
+                    if is_passing(&error)
+                        || matches!(error.kind, Kind::Refused(code) if RESUMABLE.contains(&code)) =>
+                {
+                    if !std::mem::replace(&mut is_broken, true) {
+                        trace::note(format_args!(
+                            "the stream broke, and is being resumed: {error}"
+                        ));
+                    }
+                    retries.pause(error).await?;
+                }
+                page => return page.map_err(explain),
+            }
+        }
+    }
+
+    /// Queues pages until the queue closes. A page is fetched only when there is room for it.
+    pub async fn forward(mut self, queue: &mpsc::Sender<Page>) -> Result<()> {
+        while let Ok(place) = queue.reserve().await {
+            tokio::select! {
+                page = self.next() => place.send(page?),
+                () = queue.closed() => break,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn end_of(reply: &Reply) -> Option<Position> {
+    raw::get_path(reply.bytes(), "cursor.postBatchResumeToken")?
+        .as_document()
+        .map(|token| Position::After(SavedBson(token.to_vec())))
+}
+
+fn explain(error: Error) -> Error {
+    match error.kind {
+        Kind::Refused(code::HISTORY_LOST) => Error::new(
+            error.kind,
+            "events were lost: the point to resume from has left the server's oplog (error 286)",
+        ),
+        _ => error,
+    }
+}

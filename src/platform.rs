@@ -1,0 +1,132 @@
+//! Everything that differs between Unix and Windows.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::path::Path;
+
+pub use system::*;
+use tokio::process::{Child, Command};
+
+use crate::signal::Signal;
+
+/// A process that is killed with its descendants if it is dropped while it runs.
+pub struct ProcessTree(pub Child);
+
+impl Drop for ProcessTree {
+    fn drop(&mut self) {
+        if let Some(id) = self.0.id() {
+            kill_tree(id);
+        }
+    }
+}
+
+#[cfg(unix)]
+mod system {
+    use std::os::fd::AsFd;
+    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+
+    use rustix::process;
+    use tokio::signal::unix::{SignalKind, signal};
+
+    use super::*;
+
+    pub const HAS_DRIVE_LETTERS: bool = false;
+
+    /// Makes a file that `options` creates readable by its owner only.
+    pub fn owner_only(options: &mut OpenOptions) -> &mut OpenOptions {
+        options.mode(0o600)
+    }
+
+    /// Gives a temporary file the permissions of any new file.
+    pub fn with_usual_permissions(builder: &mut tempfile::Builder) {
+        builder.permissions(PermissionsExt::from_mode(0o666));
+    }
+
+    /// Makes the names in a folder durable.
+    pub fn sync_folder(folder: &Path) -> io::Result<()> {
+        File::open(folder)?.sync_all()
+    }
+
+    /// Standard output without the line buffering that `io::Stdout` adds.
+    pub fn stdout() -> io::Result<File> {
+        io::stdout().as_fd().try_clone_to_owned().map(File::from)
+    }
+
+    pub fn on_signals(raise: fn(Signal)) -> io::Result<()> {
+        for (kind, name) in [
+            (SignalKind::interrupt(), Signal::Interrupt),
+            (SignalKind::terminate(), Signal::Terminate),
+        ] {
+            let mut signals = signal(kind)?;
+            tokio::spawn(async move {
+                while signals.recv().await.is_some() {
+                    raise(name);
+                }
+            });
+        }
+        Ok(())
+    }
+
+    /// In a process group of its own, so that Ctrl-C lets it finish and a timeout reaches its children.
+    pub fn shell(script: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", script]).process_group(0);
+        command
+    }
+
+    pub(super) fn kill_tree(id: u32) {
+        if let Some(group) = process::Pid::from_raw(id.cast_signed()) {
+            // It may have ended by itself just now.
+            let _ = process::kill_process_group(group, process::Signal::KILL);
+        }
+    }
+}
+
+#[cfg(windows)]
+mod system {
+    use std::os::windows::io::AsHandle;
+
+    use super::*;
+
+    pub const HAS_DRIVE_LETTERS: bool = true;
+
+    /// A file takes the access rules of its folder.
+    pub fn owner_only(options: &mut OpenOptions) -> &mut OpenOptions {
+        options
+    }
+
+    pub fn with_usual_permissions(_: &mut tempfile::Builder) {}
+
+    /// NTFS journals names by itself.
+    pub fn sync_folder(_: &Path) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn stdout() -> io::Result<File> {
+        io::stdout().as_handle().try_clone_to_owned().map(File::from)
+    }
+
+    pub fn on_signals(raise: fn(Signal)) -> io::Result<()> {
+        let mut signals = tokio::signal::windows::ctrl_c()?;
+        tokio::spawn(async move {
+            while signals.recv().await.is_some() {
+                raise(Signal::Interrupt);
+            }
+        });
+        Ok(())
+    }
+
+    pub fn shell(script: &str) -> Command {
+        const CREATE_NEW_PROCESS_GROUP: u32 = 0x200;
+        let mut command = Command::new("cmd");
+        command.arg("/C").raw_arg(script).creation_flags(CREATE_NEW_PROCESS_GROUP);
+        command
+    }
+
+    pub(super) fn kill_tree(id: u32) {
+        // It may have ended by itself just now.
+        let _ = std::process::Command::new("taskkill")
+            .args(["/F", "/T", "/PID", &id.to_string()])
+            .output();
+    }
+}
