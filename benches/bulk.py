@@ -4,8 +4,8 @@ import csv
 import subprocess
 import sys
 from pathlib import Path
-
 from typing import Any, cast
+
 import bson
 from adapter import load_orders
 from harness import Bench, Contender, digest
@@ -67,7 +67,7 @@ def import_(bench: Bench) -> None:
         ("300,000 orders from JSON", orders, "orders", ""),
         ("500,000 rows from CSV", rows, "rows", "--type csv --headerline"),
     ]:
-        dump = bench.file(f"{source}.bson", f"mongopipe export -QUIET -C {source} -FORMAT bson")
+        dump = bench.dump(source)
 
         def stored() -> object:
             # mongoimport leaves true and false as text.

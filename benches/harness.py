@@ -4,11 +4,14 @@ import hashlib
 import os
 import shlex
 import shutil
+import socket
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, cast
@@ -43,6 +46,11 @@ def digest(items: Iterable[bytes | memoryview]) -> tuple[int, int]:
     return count, total
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
+
+
 def initiate(port: int) -> None:
     client: pymongo.MongoClient[dict[str, Any]]
     with pymongo.MongoClient("127.0.0.1", port, directConnection=True) as client:
@@ -63,7 +71,22 @@ class Bench:
         self.db = self.client.get_database("bench", write_concern=pymongo.WriteConcern("majority"))
         self.time = shutil.which("gtime") or shutil.which("time") or sys.exit("GNU time is needed, for peak memory")
         data.mkdir(parents=True, exist_ok=True)
-        os.environ["MONGOPIPE_URI"] = self.uri
+
+    @contextmanager
+    def second_server(self) -> Iterator["Bench"]:
+        port = free_port()
+        with tempfile.TemporaryDirectory(dir=self.scratch) as folder:
+            flags = f"--replSet rs --bind_ip 127.0.0.1 --nounixsocket --port {port} --dbpath {folder}"
+            with subprocess.Popen(
+                [os.environ["MONGOPIPE_MONGOD"], *flags.split()], stdout=subprocess.DEVNULL
+            ) as server:
+                try:
+                    yield Bench(port, self.data, self.scratch, self.runs)
+                finally:
+                    server.kill()
+
+    def dump(self, collection: str) -> Path:
+        return self.file(f"{collection}.bson", f"mongopipe export -QUIET -C {collection} -FORMAT bson")
 
     def file(self, name: str, command: str) -> Path:
         """An input, which is the output of `command` and is kept for later runs."""

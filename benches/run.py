@@ -1,12 +1,16 @@
 """The benchmark. `scripts/bench` starts a server and runs this."""
 
 import argparse
+import os
 import subprocess
 from pathlib import Path
 
 import adapter
-import bulk
+import sinks
+import streams
 from harness import Bench
+
+import bulk
 
 GROUPS = {
     "get": adapter.get,
@@ -16,6 +20,10 @@ GROUPS = {
     "upsert": bulk.upsert,
     "shapes": bulk.shapes,
     "memory": bulk.memory,
+    "watch": streams.watch,
+    "sync": streams.sync,
+    "ingest": sinks.ingest,
+    "load": sinks.load,
 }
 
 
@@ -30,6 +38,7 @@ def main() -> None:
     if unknown := set(options.groups) - set(GROUPS):
         parser.error(f"unknown groups: {', '.join(unknown)}")
     bench = Bench(options.port, options.data, options.scratch, options.runs)
+    os.environ["MONGOPIPE_URI"] = bench.uri
     tools = subprocess.check_output(["mongoimport", "--version"], text=True).splitlines()[0]
     print(f"mongod {bench.client.server_info()['version']}; {tools}")
     for name in options.groups or GROUPS:

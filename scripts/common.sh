@@ -20,19 +20,25 @@ clean_up() {
 trap clean_up EXIT
 trap 'exit 130' INT TERM
 
+# install_from_conda_forge PREFIX PACKAGE...
+install_from_conda_forge() {
+    local prefix=$1 installer
+    shift
+    for installer in micromamba mamba conda; do
+        command -v "$installer" >/dev/null || continue
+        echo "Installing $* into $prefix with $installer" >&2
+        rm -rf "$prefix"
+        "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$@" >&2 && return
+    done
+    return 1
+}
+
 # provide PACKAGE PROGRAM...: puts the programs on PATH, from a conda-forge package or Docker if need be.
 provide() {
-    local package=$1 prefix=$cache/${1%%=*} installer program
+    local package=$1 prefix=$cache/${1%%=*} program
     shift
     command -v "$1" >/dev/null && return
-    if [ ! -x "$prefix/bin/$1" ]; then
-        for installer in micromamba mamba conda; do
-            command -v "$installer" >/dev/null || continue
-            echo "Installing $package into $prefix with $installer" >&2
-            rm -rf "$prefix"
-            "$installer" create --yes --quiet --prefix "$prefix" --override-channels --channel conda-forge "$package" >&2 && break
-        done
-    fi
+    [ -x "$prefix/bin/$1" ] || install_from_conda_forge "$prefix" "$package" || true
     mkdir -p "$scratch/bin"
     if [ -x "$prefix/bin/$1" ]; then
         for program; do ln -s "$prefix/bin/$program" "$scratch/bin/"; done
@@ -53,7 +59,7 @@ provide() {
 
 provide_mongod() {
     if [ -z "${MONGOPIPE_MONGOD:-}" ]; then
-        provide mongodb=8.0 mongod
+        provide mongodb=8.0 mongod mongos
         MONGOPIPE_MONGOD=$(command -v mongod)
     fi
     export MONGOPIPE_MONGOD
@@ -72,4 +78,21 @@ start_mongod() {
     "$MONGOPIPE_MONGOD" --dbpath "$scratch/data" --bind_ip 127.0.0.1 --port "$port" --nounixsocket \
         --setParameter shutdownTimeoutMillisForSignaledShutdown=0 "$@" >"$scratch/log" 2>&1 &
     server_pid=$!
+}
+
+# A MonetDB server for scripts/monetdb_server.py, and pymonetdb as a client that is not ours.
+provide_monetdb() {
+    local prefix=$cache/monetdb
+    export MONGOPIPE_MONETDB_PYTHON=$prefix/bin/python
+    "$MONGOPIPE_MONETDB_PYTHON" -c 'import pymonetdb' 2>/dev/null && return
+    if command -v mserver5 >/dev/null; then
+        python3 -m venv "$prefix"
+    # The makers' wheel, which holds a whole server, exists for Python 3.9 only.
+    elif install_from_conda_forge "$prefix" python=3.9 pip; then
+        "$prefix/bin/pip" install --quiet --only-binary monetdbe monetdbe==0.11 >&2
+    else
+        echo "mserver5 was not found. Install MonetDB, or one of micromamba, mamba or conda to fetch it with." >&2
+        exit 1
+    fi
+    "$prefix/bin/pip" install --quiet pymonetdb >&2
 }

@@ -1,7 +1,7 @@
 //! The checkpoint store: one JSON file that is versioned, locked, replaced atomically, and names its job.
 
 use std::fs::{File, OpenOptions, TryLockError};
-use std::io::{ErrorKind, Write};
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
@@ -61,7 +61,7 @@ pub struct Checkpoint {
 }
 
 /// Locks `path` until the file is dropped. `None` if another process holds it.
-pub fn lock(path: &Path) -> std::io::Result<Option<File>> {
+fn lock(path: &Path) -> std::io::Result<Option<File>> {
     let file =
         crate::platform::owner_only(OpenOptions::new().create(true).append(true)).open(path)?;
     match file.try_lock() {
@@ -94,11 +94,17 @@ impl Checkpoint {
         Ok(folder.join(format!("{readable}-{unique}.json")))
     }
 
+    /// `None` if another process holds it.
+    pub fn try_lock(path: &Path, identity: Identity) -> Result<Option<Self>> {
+        let lock = lock(&files::with_suffix(path, ".lock"))
+            .cannot(format_args!("lock the checkpoint {}", path.display()))?;
+        Ok(lock.map(|lock| Self { path: path.to_owned(), identity, _lock: lock }))
+    }
+
     pub fn lock(path: &Path, identity: Identity) -> Result<Self> {
-        let name = format!("the checkpoint {}", path.display());
-        let lock = lock(&files::with_suffix(path, ".lock")).cannot(format_args!("lock {name}"))?;
-        let lock = lock.ok_or_else(|| Error::local(format!("{name} is in use by another run")))?;
-        Ok(Self { path: path.to_owned(), identity, _lock: lock })
+        Self::try_lock(path, identity)?.ok_or_else(|| {
+            Error::local(format!("the checkpoint {} is in use by another run", path.display()))
+        })
     }
 
     /// Takes the lock, and gives the state that was saved last.
@@ -121,28 +127,27 @@ impl Checkpoint {
         self.read_with(|bytes| parse(bytes, &self.identity))
     }
 
-    /// Fails unless the file is a checkpoint of the same job, whatever its settings.
-    pub fn check_replaceable(&self) -> Result<()> {
+    pub fn is_for_another_job(&self) -> Result<bool> {
         self.read_with(|bytes| {
-            let other_job =
-                envelope(bytes)?.filter(|stored| stored.identity.job != self.identity.job);
-            other_job.map_or(Ok(()), |stored| self.identity.check_same(&stored.identity))
+            Ok(envelope(bytes)?.is_some_and(|stored| stored.identity.job != self.identity.job))
         })
     }
 
     pub fn save<S: Serialize>(&self, state: &S) -> Result<()> {
-        let text = to_text(&self.identity, state)?;
-        let write = || {
-            let mut file = files::temporary_beside(&self.path)?;
-            file.write_all((text + "\n").as_bytes())?;
-            files::replace(&self.path, file)
-        };
-        write().cannot(format_args!("write the checkpoint {}", self.path.display()))
+        let text = to_text(&self.identity, state)? + "\n";
+        files::write_whole(&self.path, text.as_bytes())
+            .cannot(format_args!("write the checkpoint {}", self.path.display()))
     }
 
     pub fn remove(self) -> Result<()> {
-        let paths = [self.path.clone(), files::with_suffix(&self.path, ".lock")];
-        paths.iter().try_for_each(std::fs::remove_file).cannot("remove the checkpoint")
+        let remove = |path: PathBuf| {
+            std::fs::remove_file(path).or_else(|error| {
+                if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) }
+            })
+        };
+        remove(self.path.clone())
+            .and_then(|()| remove(files::with_suffix(&self.path, ".lock")))
+            .cannot("remove the checkpoint")
     }
 }
 

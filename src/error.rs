@@ -80,6 +80,11 @@ impl Error {
         Self { kind, ..self }
     }
 
+    pub fn outcome_unknown(self) -> Self {
+        self.with_kind(Kind::OutcomeUnknown)
+            .then("The write may or may not have been applied; look before running it again")
+    }
+
     /// Says where it happened, before the cause.
     pub fn at(self, place: impl Display) -> Self {
         Self::new(self.kind, format!("{place}: {}", self.message))

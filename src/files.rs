@@ -31,6 +31,13 @@ pub fn replace(path: &Path, file: NamedTempFile) -> io::Result<()> {
     sync_folder_of(path)
 }
 
+/// Writes a small private file so that it is never seen in part.
+pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    let mut file = temporary_beside(path)?;
+    io::Write::write_all(&mut file, bytes)?;
+    replace(path, file)
+}
+
 /// A file of the user's that is written under another name, and takes its place only when it is whole.
 pub struct Replacement {
     path: PathBuf,

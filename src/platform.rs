@@ -1,8 +1,9 @@
 //! Everything that differs between Unix and Windows.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::path::Path;
+use std::time::SystemTime;
 
 pub use system::*;
 use tokio::process::{Child, Command};
@@ -23,7 +24,7 @@ impl Drop for ProcessTree {
 #[cfg(unix)]
 mod system {
     use std::os::fd::AsFd;
-    use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+    use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 
     use rustix::process;
     use tokio::signal::unix::{SignalKind, signal};
@@ -45,6 +46,17 @@ mod system {
     /// Makes the names in a folder durable.
     pub fn sync_folder(folder: &Path) -> io::Result<()> {
         File::open(folder)?.sync_all()
+    }
+
+    /// Unlike the time of modification, no copying tool can set this back.
+    pub fn last_change(file: &Metadata) -> io::Result<SystemTime> {
+        Ok(SystemTime::UNIX_EPOCH
+            + std::time::Duration::new(file.ctime().unsigned_abs(), file.ctime_nsec() as u32))
+    }
+
+    /// Tells a file from another that has taken its name.
+    pub fn file_number(file: &Metadata) -> u64 {
+        file.ino()
     }
 
     /// Standard output without the line buffering that `io::Stdout` adds.
@@ -96,6 +108,15 @@ mod system {
     }
 
     pub fn with_usual_permissions(_: &mut tempfile::Builder) {}
+
+    /// A copy keeps the old time of modification, but is created anew.
+    pub fn last_change(file: &Metadata) -> io::Result<SystemTime> {
+        Ok(file.modified()?.max(file.created()?))
+    }
+
+    pub fn file_number(file: &Metadata) -> u64 {
+        std::os::windows::fs::MetadataExt::creation_time(file)
+    }
 
     /// NTFS journals names by itself.
     pub fn sync_folder(_: &Path) -> io::Result<()> {

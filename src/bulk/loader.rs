@@ -3,10 +3,11 @@
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 
+use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::Parcel;
-use crate::error::{Error, Result};
+use crate::error::{Error, Kind, Result};
 use crate::mongo::Namespace;
 use crate::mongo::key::Fingerprint;
 use crate::mongo::keyed::Method;
@@ -14,6 +15,7 @@ use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::write::{Counts, Order, Writer};
 use crate::rejects::Reject;
+use crate::signal;
 
 /// The driver holds several copies of what is in flight, so large records go fewer at a time.
 const BYTES_IN_FLIGHT: usize = 8 * 1024 * 1024;
@@ -24,7 +26,6 @@ pub struct Written {
     pub records: u64,
     /// The reader's and the server's, in order.
     pub rejects: Vec<Reject>,
-    pub end: u64,
 }
 
 struct InFlight {
@@ -60,12 +61,12 @@ impl Loader {
         }
     }
 
-    pub fn is_idle(&self) -> bool {
+    fn is_idle(&self) -> bool {
         self.in_flight.is_empty()
     }
 
     /// Whether `parcel` can start now. It waits for any parcel that has one of its keys, so that the last wins.
-    pub fn has_room_for(&self, parcel: &Parcel) -> bool {
+    fn has_room_for(&self, parcel: &Parcel) -> bool {
         let bytes =
             self.in_flight.iter().map(|other| other.bytes).sum::<usize>() + parcel.batch.size();
         let shares_key =
@@ -77,7 +78,7 @@ impl Loader {
     }
 
     /// `maybe_stored` says that an earlier run may have written some of it.
-    pub fn start(&mut self, mut parcel: Parcel, maybe_stored: bool) {
+    fn start(&mut self, mut parcel: Parcel, maybe_stored: bool) {
         let (server, namespace, method) =
             (self.server.clone(), self.namespace.clone(), self.method.clone());
         let (keys, bytes) = (parcel.keys.iter().flatten().copied().collect(), parcel.batch.size());
@@ -99,20 +100,63 @@ impl Loader {
                 parcel.refuse(index, cause, &method);
             }
             parcel.rejects.sort_by_key(|reject| reject.origin);
-            Ok(Written {
-                counts: outcome.counts,
-                records,
-                rejects: parcel.rejects,
-                end: parcel.end,
-            })
+            Ok(Written { counts: outcome.counts, records, rejects: parcel.rejects })
         });
         self.in_flight.push_back(InFlight { task, keys, bytes });
     }
 
     /// Waits for the oldest parcel; `None` if there is none. It may be cancelled and called again.
-    pub async fn next(&mut self) -> Option<Result<Written>> {
+    async fn next(&mut self) -> Option<Result<Written>> {
         let done = (&mut self.in_flight.front_mut()?.task).await;
         self.in_flight.pop_front();
         Some(done.unwrap_or_else(|error| Err(Error::local(format!("a writer failed: {error}")))))
+    }
+}
+
+/// What hangs on the parcels of a run. `T` is whatever the reader sends along with each.
+pub(crate) trait Tracker<T> {
+    /// Returns whether an earlier run may have stored some of it.
+    async fn will_send(&mut self, parcel: &Parcel, tag: &T) -> Result<bool>;
+
+    /// Called in the order of the input, also for parcels after one that has failed.
+    async fn acknowledge(&mut self, written: Result<Written>, tag: T) -> Result<()>;
+}
+
+/// Writes parcels until they end, something fails or a signal comes. Nothing is in flight when it returns.
+pub(crate) async fn pump<T>(
+    mut loader: Loader,
+    mut parcels: mpsc::Receiver<Result<(Parcel, T)>>,
+    tracker: &mut impl Tracker<T>,
+) -> Result<()> {
+    let (mut waiting, mut tags, mut has_more, mut failure) =
+        (None::<(Parcel, T)>, VecDeque::new(), true, None);
+    loop {
+        if let Some((parcel, tag)) =
+            waiting.take_if(|(parcel, _)| failure.is_none() && loader.has_room_for(parcel))
+        {
+            match tracker.will_send(&parcel, &tag).await {
+                Ok(maybe_stored) => {
+                    loader.start(parcel, maybe_stored);
+                    tags.push_back(tag);
+                }
+                Err(error) => failure = Some(error),
+            }
+        }
+        if loader.is_idle() && (failure.is_some() || (!has_more && waiting.is_none())) {
+            return failure.map_or(Ok(()), Err);
+        }
+        let reads = has_more && failure.is_none();
+        tokio::select! {
+            () = signal::raised(), if reads => failure = Some(Error::interrupted()),
+            next = parcels.recv(), if reads && waiting.is_none() => match next {
+                Some(Ok(next)) => waiting = Some(next),
+                Some(Err(error)) => failure = Some(error),
+                None => has_more = false,
+            },
+            Some(written) = loader.next() => if let Some(tag) = tags.pop_front() && let Err(error) = tracker.acknowledge(written, tag).await {
+                // An unknown outcome outweighs whatever else went wrong.
+                failure = failure.filter(|_| error.kind != Kind::OutcomeUnknown).or(Some(error));
+            },
+        }
     }
 }

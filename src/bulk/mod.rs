@@ -5,5 +5,6 @@ mod parcel;
 mod stored;
 
 pub use loader::{Loader, Written};
+pub(crate) use loader::{Tracker, pump};
 pub use parcel::{Packer, Parcel};
 pub use stored::stored_types;

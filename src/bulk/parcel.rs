@@ -77,6 +77,7 @@ impl Packer {
         parcel.end = origin.number + 1;
         let (reason, body) = match record {
             Record::Malformed { text, reason } => (reason, Body::Text(text.to_vec())),
+            Record::Unfit { document, reason } => (reason, Body::Document(document.to_vec())),
             Record::Document(document)
                 if document.len() + ID_BYTES > MAX_DOCUMENT_BYTES
                     && raw::get(document, "_id").is_none() =>

@@ -176,7 +176,10 @@ impl Line {
                 })?)
             }
         };
-        if value.as_ref().is_some_and(|value| value.is_empty()) {
+        // The delimiters of `COPY` never change what is loaded, and Hop has them empty.
+        if value.as_ref().is_some_and(|value| value.is_empty())
+            && !matches!(name.as_str(), "null" | "enclosure")
+        {
             return Err(Error::usage(format!(
                 "the value of {shown} is empty. Is a shell variable not set?"
             )));
@@ -189,7 +192,7 @@ impl Line {
         Ok(())
     }
 
-    fn value(&self, name: &str) -> Option<&str> {
+    pub fn value(&self, name: &str) -> Option<&str> {
         self.flags.iter().find(|flag| flag.name == name)?.value.as_deref()
     }
 
@@ -211,6 +214,20 @@ impl Line {
     pub fn set_default(&mut self, name: &str, value: String) {
         if self.value(name).is_none() {
             self.flags.push(Flag { name: name.to_owned(), value: Some(value) });
+        }
+    }
+
+    /// The same for any spelling of a flag. One that takes no value is set by `true`.
+    pub fn set_default_of(&mut self, command: &Command, spelling: &str, value: String) {
+        let Some((arg, name)) =
+            find(command, spelling).and_then(|arg| Some((arg, arg.get_long()?)))
+        else {
+            return;
+        };
+        if arg.get_action().takes_values() {
+            self.set_default(name, value);
+        } else if value == "true" && self.flags.iter().all(|flag| flag.name != name) {
+            self.flags.push(Flag { name: name.to_owned(), value: None });
         }
     }
 

@@ -5,11 +5,14 @@ mod connection;
 mod export;
 mod help;
 mod import;
+mod ingest;
 mod line;
+mod load;
 mod query;
 mod reading;
 mod rule;
 mod rule_syntax;
+mod selection;
 mod sync;
 mod tools;
 mod values;
@@ -35,9 +38,11 @@ enum Verb {
     Import,
     Watch,
     Sync,
+    Ingest,
+    Load,
 }
 
-const VERBS: [(&str, Verb); 7] = [
+const VERBS: [(&str, Verb); 9] = [
     ("get", Verb::Get),
     ("put", Verb::Put),
     ("rule", Verb::Rule),
@@ -45,6 +50,8 @@ const VERBS: [(&str, Verb); 7] = [
     ("import", Verb::Import),
     ("watch", Verb::Watch),
     ("sync", Verb::Sync),
+    ("ingest", Verb::Ingest),
+    ("load", Verb::Load),
 ];
 
 impl Verb {
@@ -120,6 +127,20 @@ impl Verb {
                 "Usage: mongopipe sync -FROM URI -H URI -COLLECTIONS MAPPING [FLAGS]\nHere -RETRY defaults to 'retryInterval=60, maxRetries=3'.\n\n  \
                  mongopipe sync -FROM mongodb://old -H new -COLLECTIONS 'shop.%,shop.%' -CREATE",
             ),
+            Self::Ingest => (
+                ingest::IngestFlags::augment_args(bare),
+                "Load each file that arrives in a folder, once, and move it away",
+                "Usage: mongopipe ingest -DB NAME -C NAME [FLAGS]\n\n  \
+                 mongopipe ingest -DB plant -C readings -CONFIG source.json\n  \
+                 mongopipe ingest -DB shop -C orders -INPUTDIRECTORY in -OUTPUTDIRECTORY done -ONCE",
+            ),
+            Self::Load => (
+                load::LoadFlags::augment_args(bare),
+                "Bulk-load a query's results or files into MonetDB, all or nothing",
+                "Usage: mongopipe load [-DB NAME -C NAME | FILE…] -TO URL -TABLE NAME [FLAGS]\n\n  \
+                 mongopipe load -DB shop -C orders -TO monetdb://me@localhost/dw -TABLE orders -CREATE\n  \
+                 mongopipe load orders.csv -TO monetdb://me@localhost/dw -TABLE orders -TRUNCATE",
+            ),
         };
         command.about(about).before_help(usage)
     }
@@ -142,7 +163,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
         _ => Verb::named(&first)?,
     };
     let mut command = verb.command();
-    let line = Line::read(&command, words);
+    let mut line = Line::read(&command, words);
     if line.wants_help {
         return show(help::of_verb(&command));
     }
@@ -168,6 +189,19 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
         Verb::Sync => Ok(Job::Sync(
             line.parse::<sync::SyncFlags>(&mut command)?.check(&line.operands)?.into(),
         )),
+        Verb::Ingest => {
+            ingest::add_config(&mut line, &command)?;
+            line.parse::<ingest::IngestFlags>(&mut command)?.check(&line.operands)
+        }
+        Verb::Load => {
+            let names_a_collection =
+                ["collection", "database", "profile"].iter().any(|flag| line.value(flag).is_some());
+            Ok(Job::Load(
+                line.parse::<load::LoadFlags>(&mut command)?
+                    .check(line.operands, names_a_collection)?
+                    .into(),
+            ))
+        }
         Verb::Get | Verb::Put => {
             let flags: AdapterFlags = line.parse(&mut command)?;
             let function = if verb == Verb::Get { Function::Get } else { Function::Put };

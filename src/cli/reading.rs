@@ -136,7 +136,7 @@ pub const SHAPING: [&str; 20] = [
     "columnshavetypes",
 ];
 
-fn encoding(name: &str) -> Form<&'static Encoding> {
+pub fn encoding(name: &str) -> Form<&'static Encoding> {
     // ASCII is read as the subset of UTF-8 that it is; the web's standard takes it for windows-1252.
     let name = if name.eq_ignore_ascii_case("ascii") { "utf-8" } else { name };
     Encoding::for_label_no_replacement(name.as_bytes())

@@ -4,6 +4,8 @@ pub mod adapter;
 pub mod export;
 mod files;
 pub mod import;
+pub mod ingest;
+pub mod load;
 pub mod sync;
 pub mod watch;
 
@@ -25,6 +27,9 @@ pub enum Job {
     Import(Box<import::Import>),
     Watch(Box<watch::Watch>),
     Sync(Box<sync::Sync>),
+    Ingest(Box<ingest::Ingest>),
+    Discover(Box<ingest::Discover>),
+    Load(Box<load::Load>),
 }
 
 impl Job {
@@ -36,6 +41,11 @@ impl Job {
             Self::Import(import) => import::run(*import).await,
             Self::Watch(watch) => watch::run(*watch).await,
             Self::Sync(sync) => sync::run(*sync).await,
+            Self::Ingest(ingest) => ingest::run(*ingest).await,
+            Self::Discover(options) => {
+                crate::batch::off_thread(|| ingest::discover(*options)).await
+            }
+            Self::Load(load) => load::run(*load).await,
         }
     }
 }

@@ -16,6 +16,10 @@ fn civil(millis: i64) -> (Date, i64) {
     (EPOCH.date().saturating_add(days), millis.rem_euclid(DAY))
 }
 
+pub fn clock_of(millis: i64) -> Option<DateTime> {
+    EPOCH.checked_add(jiff::SignedDuration::from_millis(millis)).ok()
+}
+
 /// Writes a date in [`FOUR_DIGIT_YEARS`] as `2024-01-31T09:30:00.250Z`.
 pub fn write_iso(millis: i64, with_fraction: bool, out: &mut Vec<u8>) {
     let (date, in_day) = civil(millis);

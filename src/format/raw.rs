@@ -197,6 +197,20 @@ pub fn documents(mut bytes: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
+/// Equal in names, types and values. The order of fields does not count.
+pub fn is_same(a: Value, b: Value) -> bool {
+    if a == b || a.kind != b.kind || !a.is_container() {
+        return a == b;
+    }
+    let [mut left, mut right] = [a, b].map(|value| elements(value.bytes).collect::<Vec<_>>());
+    if a.kind == kind::DOCUMENT {
+        left.sort_by_key(|(key, _)| *key);
+        right.sort_by_key(|(key, _)| *key);
+    }
+    left.len() == right.len()
+        && left.iter().zip(right).all(|(a, b)| a.0 == b.0 && is_same(a.1, b.1))
+}
+
 /// Starts a document or array; pass the result to [`close`].
 #[inline]
 pub fn open(out: &mut Vec<u8>) -> usize {

@@ -9,6 +9,11 @@ pub enum Record<'a> {
         text: &'a [u8],
         reason: String,
     },
+    /// Read in full, but not what its verb needs.
+    Unfit {
+        document: &'a [u8],
+        reason: String,
+    },
 }
 
 /// Takes a record and the line that it starts on.

@@ -21,6 +21,11 @@ impl IdSeed {
         }
     }
 
+    /// In milliseconds since 1970.
+    pub fn made_at(self) -> i64 {
+        i64::from(self.seconds) * 1000
+    }
+
     pub fn give_ids(self, parsed: &Batch) -> Batch {
         let mut batch = Batch::default();
         for index in 0..parsed.len() {

@@ -3,9 +3,10 @@
 use std::collections::HashMap;
 
 use super::classify::code;
-use super::query::Query;
+use super::query::{self, Query};
+use super::session::Command;
 use super::write::{Order, Outcome, Statement, Writer};
-use super::{catalog, fetch};
+use super::{Namespace, catalog, fetch};
 use crate::error::{Kind, Result};
 use crate::format::raw::{self, Value};
 
@@ -33,11 +34,18 @@ impl Writer<'_> {
         }
     }
 
-    /// A stored document with the same bytes is taken for our own earlier write.
+    /// An equal stored document is taken for our own earlier write.
     async fn insert_missing(&mut self, documents: &[&[u8]]) -> Result<Outcome> {
         let collection = catalog::describe(self.session, self.namespace).await?;
-        let is_time_series = collection.is_some_and(|collection| collection.is_time_series());
-        let mut stored = self.find_stored(documents, is_time_series).await?;
+        let time_field = collection.as_ref().and_then(|collection| {
+            raw::get_path(collection.options(), "timeseries.timeField")?.as_str()
+        });
+        let is_time_series =
+            collection.as_ref().is_some_and(|collection| collection.is_time_series());
+        if is_time_series {
+            self.outlast_running_inserts().await?;
+        }
+        let mut stored = self.find_stored(documents, time_field).await?;
         loop {
             let missing: Vec<_> = (0..documents.len()).filter(|index| !stored[*index]).collect();
             let mut outcome = Outcome::default();
@@ -54,7 +62,7 @@ impl Writer<'_> {
                 .filter(|(_, error)| error.kind == Kind::Refused(code::DUPLICATE_KEY));
             let duplicates: Vec<_> = duplicates.map(|(index, _)| *index).collect();
             if !duplicates.is_empty() {
-                let now_stored = self.find_stored(documents, is_time_series).await?;
+                let now_stored = self.find_stored(documents, time_field).await?;
                 if duplicates.iter().any(|index| now_stored[*index]) {
                     stored = now_stored;
                     continue;
@@ -68,8 +76,41 @@ impl Writer<'_> {
         }
     }
 
-    /// Which documents are in the collection. A time series reorders fields, so there the id decides.
-    async fn find_stored(&mut self, documents: &[&[u8]], by_id_alone: bool) -> Result<Vec<bool>> {
+    /// No index stops a time series from taking a document twice, so a write whose sender has
+    /// gone must end before anyone looks for its documents.
+    async fn outlast_running_inserts(&mut self) -> Result<()> {
+        const ARRIVAL: std::time::Duration = std::time::Duration::from_millis(50);
+        let Namespace { database, collection } = self.namespace;
+        let names = [self.namespace.to_string(), format!("{database}.system.buckets.{collection}")];
+        let [plain, buckets] = names.each_ref().map(String::as_str);
+        let stages = [
+            bson::rawdoc! { "$currentOp": {} },
+            bson::rawdoc! { "$match": { "ns": { "$in": [plain, buckets] }, "op": { "$nin": ["query", "getmore"] } } },
+            bson::rawdoc! { "$project": { "opid": 1 } },
+        ];
+        let command = query::with_pipeline(
+            Command::on_database("admin", "aggregate"),
+            &stages.map(bson::RawDocumentBuf::into_bytes),
+            1000,
+        );
+        let mut awaited: Option<Vec<Vec<u8>>> = None;
+        while awaited.as_ref().is_none_or(|awaited| !awaited.is_empty()) {
+            tokio::time::sleep(ARRIVAL).await;
+            let mut running = fetch::all(self.session, command.clone()).await?;
+            running.retain(|operation| {
+                awaited.as_ref().is_none_or(|awaited| awaited.contains(operation))
+            });
+            awaited = Some(running);
+        }
+        Ok(())
+    }
+
+    /// Which documents are in the collection. A time series reorders fields, and is indexed only by time.
+    async fn find_stored(
+        &mut self,
+        documents: &[&[u8]],
+        time_field: Option<&str>,
+    ) -> Result<Vec<bool>> {
         fn id_of(document: &[u8]) -> Value<'_> {
             raw::get(document, "_id").unwrap_or(Value::NULL)
         }
@@ -79,14 +120,28 @@ impl Writer<'_> {
         }
         let ids = documents.iter().map(|document| id_of(document)).filter(|id| is_plain_value(*id));
         let filter = raw::build(|filter| {
-            raw::put_document(filter, "_id", |test| raw::put_array(test, "$in", ids))
+            raw::put_document(filter, "_id", |test| raw::put_array(test, "$in", ids));
+            let times = documents
+                .iter()
+                .filter_map(|document| raw::get(document, time_field?))
+                .filter(|time| time.kind == raw::kind::DATE);
+            let millis = |time: &Value| i64::from_le_bytes(time.fixed());
+            if let (Some(field), Some(first), Some(last)) =
+                (time_field, times.clone().min_by_key(millis), times.max_by_key(millis))
+            {
+                raw::put_document(filter, field, |range| {
+                    [("$gte", first), ("$lte", last)]
+                        .into_iter()
+                        .for_each(|(bound, time)| raw::put(range, bound, time))
+                });
+            }
         });
         let mut stored = vec![false; documents.len()];
         fetch::visit(self.session, Query::matching(filter).command(self.namespace), |found| {
             let Some(candidates) = waiting.get_mut(id_of(found).bytes) else { return };
-            if let Some(place) =
-                candidates.iter().rposition(|index| by_id_alone || documents[*index] == found)
-            {
+            if let Some(place) = candidates.iter().rposition(|index| {
+                raw::is_same(Value::document(documents[*index]), Value::document(found))
+            }) {
                 stored[candidates.remove(place)] = true;
             }
         })

@@ -307,7 +307,7 @@ impl Session {
             match self.write(command.clone(), false).await {
                 Err(error) if error.kind == Kind::Lost => match retries.pause(error).await {
                     Ok(()) => was_resent = true,
-                    Err(error) => return (Err(outcome_unknown(error)), was_resent),
+                    Err(error) => return (Err(error.outcome_unknown()), was_resent),
                 },
                 reply => return (reply.map(drop), was_resent),
             }
@@ -328,7 +328,7 @@ impl Session {
             if !is_unknown && !is_passing(&error) {
                 return Err(error);
             }
-            retries.pause(error).await.map_err(outcome_unknown)?;
+            retries.pause(error).await.map_err(Error::outcome_unknown)?;
         }
     }
 
@@ -389,12 +389,6 @@ fn acknowledged(reply: RawDocumentBuf) -> Result<RawDocumentBuf> {
     match raw::get(reply.as_bytes(), "writeConcernError").map(|entry| error_in(entry.bytes)) {
         None => Ok(reply),
         Some(error) if is_passing(&error) => Err(error),
-        Some(error) => Err(outcome_unknown(error.at("the write was not acknowledged"))),
+        Some(error) => Err(error.at("the write was not acknowledged").outcome_unknown()),
     }
-}
-
-pub fn outcome_unknown(error: Error) -> Error {
-    error
-        .with_kind(Kind::OutcomeUnknown)
-        .then("The write may or may not have been applied; look before running it again")
 }

@@ -5,7 +5,7 @@ use std::ops::AddAssign;
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
-use super::session::{Command, Session, error_in, outcome_unknown};
+use super::session::{Command, Session, error_in};
 use crate::error::{Error, Kind, Result};
 use crate::format::raw::{self, Value, kind};
 use crate::trace;
@@ -221,7 +221,7 @@ impl Writer<'_> {
     /// A lost reply leaves a write in doubt, unless a transaction will undo it anyway.
     pub fn give_up(&self, error: Error) -> Error {
         if error.kind == Kind::Lost && !self.session.in_transaction() {
-            outcome_unknown(error)
+            error.outcome_unknown()
         } else {
             error
         }

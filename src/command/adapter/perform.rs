@@ -8,7 +8,7 @@ use crate::format::json::{self, Style};
 use crate::format::raw::{self, Value};
 use crate::mongo::ids::IdSeed;
 use crate::mongo::query::Query;
-use crate::mongo::session::{Session, outcome_unknown};
+use crate::mongo::session::Session;
 use crate::mongo::update::{Change, Update};
 use crate::mongo::write::{Counts, Order, Writer};
 use crate::mongo::{catalog, classify, fetch};
@@ -138,7 +138,7 @@ impl Performance<'_> {
         }
         let stored = self.session.write(self.call.query.command(&self.call.namespace), false).await;
         stored.map(drop).map_err(|error| {
-            if classify::is_passing(&error) { outcome_unknown(error) } else { error }
+            if classify::is_passing(&error) { error.outcome_unknown() } else { error }
         })
     }
 

@@ -13,9 +13,9 @@ use tokio::sync::mpsc;
 
 use super::{Files, print_line};
 use crate::batch::{Origin, off_thread};
-use crate::bulk::{self, Loader, Packer, Parcel};
+use crate::bulk::{self, Loader, Packer, Parcel, Tracker, Written};
 use crate::connect::Target;
-use crate::error::{Error, Kind, Result, plural};
+use crate::error::{Error, Result, plural};
 use crate::format::input::Survey;
 use crate::mongo::Namespace;
 use crate::mongo::key::Key;
@@ -128,44 +128,43 @@ async fn load(
     ledger: &mut Ledger,
 ) -> Result<()> {
     let progress = Progress::new(survey.inputs.iter().map(|input| input.size()).sum());
-    let (method, in_doubt_until) = (Arc::new(method), ledger.state.sent);
-    let mut parcels = read(survey, method.clone(), ledger.state.read);
-    let mut loader = Loader::new(server, &destination.namespace, method, import.threads);
-    let (mut waiting, mut has_more, mut failure) = (None::<Parcel>, true, None);
-    loop {
-        if let Some(parcel) =
-            waiting.take_if(|parcel| failure.is_none() && loader.has_room_for(parcel))
-        {
-            match destination
-                .make_room(server, import, parcel.end)
-                .await
-                .and_then(|()| ledger.will_send(&parcel))
-            {
-                Ok(()) => {
-                    let maybe_stored = parcel.end - (parcel.len() as u64) < in_doubt_until;
-                    loader.start(parcel, maybe_stored);
-                }
-                Err(error) => failure = Some(error),
-            }
-        }
-        let reads = has_more && failure.is_none();
-        if loader.is_idle() && (failure.is_some() || (!has_more && waiting.is_none())) {
-            return failure.map_or(Ok(()), Err);
-        }
-        tokio::select! {
-            () = signal::raised(), if reads => failure = Some(Error::interrupted()),
-            next = parcels.recv(), if reads && waiting.is_none() => match next {
-                Some(Ok((parcel, position))) => {
-                    progress.set(position, plural(parcel.end, "record"));
-                    waiting = Some(parcel);
-                }
-                Some(Err(error)) => failure = Some(error),
-                None => has_more = false,
-            },
-            Some(written) = loader.next() => if let Err(error) = ledger.acknowledge(written) {
-                // An unknown outcome outweighs whatever else went wrong.
-                failure = failure.filter(|_| error.kind != Kind::OutcomeUnknown).or(Some(error));
-            },
-        }
+    let method = Arc::new(method);
+    let parcels = read(survey, method.clone(), ledger.state.read);
+    let loader = Loader::new(server, &destination.namespace, method, import.threads);
+    bulk::pump(
+        loader,
+        parcels,
+        &mut Loading {
+            server,
+            import,
+            destination,
+            in_doubt_until: ledger.state.sent,
+            ledger,
+            progress,
+        },
+    )
+    .await
+}
+
+struct Loading<'a> {
+    server: &'a Arc<Server>,
+    import: &'a Import,
+    destination: &'a mut Destination,
+    ledger: &'a mut Ledger,
+    /// An earlier run may have sent the records below this number.
+    in_doubt_until: u64,
+    progress: Progress,
+}
+
+impl Tracker<u64> for Loading<'_> {
+    async fn will_send(&mut self, parcel: &Parcel, position: &u64) -> Result<bool> {
+        self.progress.set(*position, plural(parcel.end, "record"));
+        self.destination.make_room(self.server, self.import, parcel.end).await?;
+        self.ledger.will_send(parcel)?;
+        Ok(parcel.end - (parcel.len() as u64) < self.in_doubt_until)
+    }
+
+    async fn acknowledge(&mut self, written: Result<Written>, _: u64) -> Result<()> {
+        self.ledger.acknowledge(written)
     }
 }

@@ -1,6 +1,5 @@
 //! The initial load: each collection in `_id` order, through `import`'s writer.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,7 +9,7 @@ use super::mapping::{Route, SOURCE_ID};
 use super::store::Load;
 use super::verify::{self, Side};
 use super::{Ignorable, Replica};
-use crate::bulk::{Loader, Packer, Written};
+use crate::bulk::{self, Loader, Packer, Parcel, Tracker, Written};
 use crate::error::{Error, Kind, Result, plural};
 use crate::format::json::describe;
 use crate::format::raw::{self, Value};
@@ -21,6 +20,7 @@ use crate::mongo::key::{Key, put_equals};
 use crate::mongo::keyed::{Method, Mode};
 use crate::mongo::query::{Query, ReadAt};
 use crate::mongo::scan::Range;
+use crate::mongo::server::Server;
 use crate::mongo::session::{Reply, Session};
 use crate::mongo::write::{Order, Statement, Writer};
 use crate::mongo::{catalog, fetch};
@@ -122,65 +122,21 @@ impl Replica<'_> {
             .and_then(|position| position.time())
             .map(|start| ReadAt::After(ClusterTime(start.0 - 1)));
         let query = Query { read_at: since, ..Query::default() };
-        let (queue, mut replies) = mpsc::channel::<Reply>(1);
-        let (server, range) = (self.source.clone(), load.rest.clone());
-        let reading = async move {
-            range.forward(&server, &route.source, &query, &queue, |reply| reply).await
+        let (queue, parcels) = mpsc::channel(1);
+        let loader = Loader::new(&self.target, &route.target, method.clone(), self.options.threads);
+        let reading =
+            read(self.source.clone(), route, query, load.rest.clone(), Packer::new(method), queue);
+        let mut loading = Loading {
+            replica: self,
+            route,
+            keeps_strangers,
+            was_begun: load.has_begun,
+            has_failed: false,
+            saved: Instant::now(),
+            progress: Progress::new(None),
         };
-        let progress = Progress::new(None);
-        let writing = async {
-            let mut loader =
-                Loader::new(&self.target, &route.target, method.clone(), self.options.threads);
-            let (mut packer, mut ends, mut saved) =
-                (Packer::new(method), VecDeque::new(), Instant::now());
-            let mut acknowledge = async |replica: &mut Self,
-                                         written: Result<Written>,
-                                         rest: Option<Range>| {
-                replica.count_loaded(route, written?, keeps_strangers).await?;
-                progress.set(
-                    0,
-                    format_args!("{}: {}", route.source, plural(replica.tally.loaded, "document")),
-                );
-                if let Some((load, rest)) =
-                    replica.state.loads.get_mut(&route.source.to_string()).zip(rest)
-                {
-                    load.rest = rest;
-                }
-                if saved.elapsed() > SAVE_EVERY {
-                    saved = Instant::now();
-                    replica.store.save(&replica.state).await?;
-                }
-                signal::check()
-            };
-            let outcome = async {
-                while let Some(reply) = signal::unless_raised(replies.recv()).await? {
-                    let mut documents = reply.documents().peekable();
-                    while let Some(document) = documents.next() {
-                        packer.add_stored(&route.convert(document)?);
-                        if packer.is_full() || documents.peek().is_none() {
-                            let parcel = packer.take();
-                            while !loader.has_room_for(&parcel)
-                                && let Some(written) = loader.next().await
-                            {
-                                acknowledge(self, written, ends.pop_front()).await?;
-                            }
-                            ends.push_back(Range::after(document));
-                            loader.start(parcel, load.has_begun && keeps_strangers);
-                        }
-                    }
-                }
-                while let Some(written) = loader.next().await {
-                    acknowledge(self, written, ends.pop_front()).await?;
-                }
-                Ok(())
-            };
-            let outcome: Result<()> = outcome.await;
-            replies.close();
-            // A write that was still under way could land after those of the next attempt.
-            while loader.next().await.is_some() {}
-            outcome
-        };
-        let (read, written) = tokio::join!(signal::unless_raised(reading), writing);
+        let (read, written) =
+            tokio::join!(signal::unless_raised(reading), bulk::pump(loader, parcels, &mut loading));
         written.and(read.flatten())
     }
 
@@ -219,6 +175,70 @@ impl Replica<'_> {
                 self.defer(route, id, error)?;
             }
         }
+        Ok(())
+    }
+}
+
+/// Each parcel comes with the range that is left after it.
+async fn read(
+    source: Arc<Server>,
+    route: &Route,
+    query: Query,
+    range: Range,
+    mut packer: Packer,
+    parcels: mpsc::Sender<Result<(Parcel, Range)>>,
+) -> Result<()> {
+    let (queue, mut replies) = mpsc::channel::<Reply>(1);
+    let fetching =
+        async move { range.forward(&source, &route.source, &query, &queue, |reply| reply).await };
+    let packing = async move {
+        while let Some(reply) = replies.recv().await {
+            let mut documents = reply.documents().peekable();
+            while let Some(document) = documents.next() {
+                packer.add_stored(&route.convert(document)?);
+                if (packer.is_full() || documents.peek().is_none())
+                    && parcels.send(Ok((packer.take(), Range::after(document)))).await.is_err()
+                {
+                    return Err(Error::interrupted());
+                }
+            }
+        }
+        Ok(())
+    };
+    tokio::try_join!(fetching, packing).map(drop)
+}
+
+struct Loading<'a, 'r> {
+    replica: &'a mut Replica<'r>,
+    route: &'a Route,
+    /// Whether a document that the target has already stays as it is.
+    keeps_strangers: bool,
+    was_begun: bool,
+    has_failed: bool,
+    saved: Instant,
+    progress: Progress,
+}
+
+impl Tracker<Range> for Loading<'_, '_> {
+    async fn will_send(&mut self, _: &Parcel, _: &Range) -> Result<bool> {
+        Ok(self.was_begun && self.keeps_strangers)
+    }
+
+    async fn acknowledge(&mut self, written: Result<Written>, rest: Range) -> Result<()> {
+        // The checkpoint must not pass a parcel that has failed.
+        if std::mem::replace(&mut self.has_failed, true) {
+            return written.map(drop);
+        }
+        let Self { replica, route, .. } = self;
+        replica.count_loaded(route, written?, self.keeps_strangers).await?;
+        self.progress
+            .set(0, format_args!("{}: {}", route.source, plural(replica.tally.loaded, "document")));
+        replica.state.loads.entry(route.source.to_string()).or_default().rest = rest;
+        if self.saved.elapsed() > SAVE_EVERY {
+            self.saved = Instant::now();
+            replica.store.save(&replica.state).await?;
+        }
+        self.has_failed = false;
         Ok(())
     }
 }

@@ -77,8 +77,8 @@ impl Store {
     /// Takes the checkpoint over and reads it.
     pub async fn claim(&mut self, ignores_saved: bool) -> Result<Option<State>> {
         match self {
-            Self::File(checkpoint) if ignores_saved => {
-                checkpoint.check_replaceable().map(|()| None)
+            Self::File(checkpoint) if ignores_saved && !checkpoint.is_for_another_job()? => {
+                Ok(None)
             }
             Self::File(checkpoint) => checkpoint.read(),
             Self::Collection(ledger) => {

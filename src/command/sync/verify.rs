@@ -7,7 +7,7 @@ use super::mapping::Route;
 use crate::command::print_line;
 use crate::error::{Error, Kind, Result, plural};
 use crate::format::json::{Style, Writer};
-use crate::format::raw::{self, Value, kind};
+use crate::format::raw::{self, Value};
 use crate::mongo::key::{Fingerprint, any_of, fingerprint_of};
 use crate::mongo::query::{Query, ReadAt, projection_of};
 use crate::mongo::server::Server;
@@ -108,20 +108,6 @@ pub async fn compare_ids(
     Ok(())
 }
 
-/// Equal in names, types and values. A partial update may order fields differently.
-fn is_same(a: Value, b: Value) -> bool {
-    if a == b || a.kind != b.kind || !a.is_container() {
-        return a == b;
-    }
-    let [mut left, mut right] = [a, b].map(|value| raw::elements(value.bytes).collect::<Vec<_>>());
-    if a.kind == kind::DOCUMENT {
-        left.sort_by_key(|(key, _)| *key);
-        right.sort_by_key(|(key, _)| *key);
-    }
-    left.len() == right.len()
-        && left.iter().zip(right).all(|(a, b)| a.0 == b.0 && is_same(a.1, b.1))
-}
-
 pub async fn run(source: &Arc<Server>, target: &Arc<Server>, routes: Vec<Route>) -> Result<()> {
     let (mut compared, mut differences) = (0, 0);
     for route in &routes {
@@ -151,7 +137,9 @@ pub async fn run(source: &Arc<Server>, target: &Arc<Server>, routes: Vec<Route>)
                 let expected = route.convert(original)?;
                 match from.key(original).and_then(|key| copies.get(&key)) {
                     None => report(&expected, "missing")?,
-                    Some(copy) if !is_same(Value::document(copy), Value::document(&expected)) => {
+                    Some(copy)
+                        if !raw::is_same(Value::document(copy), Value::document(&expected)) =>
+                    {
                         report(&expected, "different")?
                     }
                     Some(_) => {}

@@ -128,6 +128,12 @@ impl Input {
         self.format.is_untyped() || self.packing.archive.is_some()
     }
 
+    /// Whether reading can fail past what the survey looks at. A bad line of JSON Lines is only a reject.
+    pub fn can_break_late(&self) -> bool {
+        let is_plain_lines = self.format == Format::JsonLines && self.packing == Packing::default();
+        self.packing.archive.is_some() || !(self.format.is_untyped() || is_plain_lines)
+    }
+
     pub fn size(&self) -> Option<u64> {
         Some(self.reopen().ok()??.metadata().ok()?.len())
     }

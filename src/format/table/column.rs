@@ -46,6 +46,11 @@ pub struct Columns {
     scratch: (String, Vec<u8>),
 }
 
+/// A stated name means a column in any letter case, and with `_` for `.`, as SQL spells it.
+fn folded(name: &str) -> String {
+    name.to_lowercase().replace('.', "_")
+}
+
 impl Columns {
     pub fn new(typing: Typing) -> Self {
         let stored_names =
@@ -95,10 +100,7 @@ impl Columns {
             return Err(too_many_columns());
         }
         let stated_for = |name: &str| {
-            self.typing
-                .stated
-                .iter()
-                .find(|(stated, _)| stated.to_lowercase() == name.to_lowercase())
+            self.typing.stated.iter().find(|(stated, _)| folded(stated) == folded(name))
         };
         let stated = stated_for(name).or_else(|| stated_for("*")).map(|(_, stated)| stated.clone());
         let stored = self
@@ -160,8 +162,8 @@ impl Columns {
             .iter()
             .filter(|(name, _)| name != "*" && !self.typing.stated_is_optional)
         {
-            if let Some(near) = nearest(name, self.names())
-                .filter(|near| near.to_lowercase() != name.to_lowercase())
+            if let Some(near) =
+                nearest(name, self.names()).filter(|near| folded(near) != folded(name))
             {
                 return Err(Error::usage(format!(
                     "-COLUMNTYPES names {name}, which is no column; the nearest is {near}"
@@ -192,6 +194,17 @@ impl Columns {
                 format!("in {}, text loses {what}; -RAWTEXT keeps it", plural(count, "cell"))
             })
             .collect())
+    }
+
+    /// Adds the chosen types to those that later files must match.
+    pub fn teach(&self, stored: &mut StoredTypes) {
+        for column in self
+            .list
+            .iter()
+            .filter(|column| !column.evidence.is_empty() && column.conversion.target != Type::Json)
+        {
+            stored.entry(column.name.clone()).or_insert_with(|| column.conversion.target.clone());
+        }
     }
 
     /// `a=int, b=string`, as `-COLUMNTYPES` takes it.

@@ -11,6 +11,8 @@ use crate::format::raw::{self, Value, kind};
 struct Node {
     key: Vec<u8>,
     column: Option<usize>,
+    /// Whether a subdocument here is one cell, once that has been asked.
+    is_whole: Option<bool>,
     children: Vec<usize>,
     /// The place of each key in `children`.
     by_key: HashMap<Vec<u8>, usize>,
@@ -31,6 +33,7 @@ pub struct Flattener {
     nodes: Vec<Node>,
     /// Whether the columns are the paths that are met, rather than a given list.
     discovers: bool,
+    is_whole: Box<dyn Fn(&str) -> bool + Send>,
     /// For each column, the one whose place it shares, since a list may name a path twice.
     twins: Vec<usize>,
     places: Vec<Option<Place>>,
@@ -52,6 +55,10 @@ impl<'a> Cells<'a> {
         Some(Value { kind: place.kind, bytes: &source[place.start..place.end] })
     }
 
+    pub fn names(self) -> &'a [String] {
+        self.flattener.names()
+    }
+
     pub fn iter(self) -> impl Iterator<Item = Option<Value<'a>>> {
         (0..self.flattener.names.len()).map(move |column| self.get(column))
     }
@@ -60,7 +67,13 @@ impl<'a> Cells<'a> {
 impl Flattener {
     /// Its columns are the paths to every value that is not a subdocument with fields, as they are met.
     pub fn discovering() -> Self {
+        Self::discovering_down_to(|_| false)
+    }
+
+    /// The same, but a subdocument whose path `is_whole` is one cell.
+    pub fn discovering_down_to(is_whole: impl Fn(&str) -> bool + Send + 'static) -> Self {
         Self {
+            is_whole: Box::new(is_whole),
             names: Vec::new(),
             nodes: vec![Node::default()],
             discovers: true,
@@ -149,6 +162,10 @@ impl Flattener {
             let trail = Trail { key, above };
             let has_fields =
                 value.kind == kind::DOCUMENT && value.bytes.len() > raw::EMPTY_DOCUMENT.len();
+            if has_fields && self.nodes[child].is_whole.is_none() {
+                self.nodes[child].is_whole = Some((self.is_whole)(&trail.name()?));
+            }
+            let has_fields = has_fields && self.nodes[child].is_whole == Some(false);
             let column = match self.nodes[child].column {
                 _ if self.discovers && has_fields => None,
                 None if self.discovers => Some(self.add_column(child, trail.name()?)?),

@@ -27,6 +27,8 @@ pub struct Layout {
     pub allows_short_rows: bool,
     /// Names are kept whole rather than nested at their dots.
     pub is_flat: bool,
+    /// If there are any, only these columns are read, by name in any case or by number from 1. They are flat, and named as here.
+    pub picked: Vec<String>,
 }
 
 pub enum Source<'a> {
@@ -36,8 +38,9 @@ pub enum Source<'a> {
 
 /// What the first rows tell.
 struct Shape {
-    /// For each place in a row, its name and the type that the header states.
-    names: Vec<Option<(String, Option<Type>)>>,
+    /// Each column's place in a row, its name, and the type that the header states.
+    fields: Vec<(usize, String, Option<Type>)>,
+    is_named: Vec<bool>,
     header: Vec<String>,
     fewest_cells: usize,
     /// Where every cell is quoted, `""` is only an empty cell.
@@ -93,6 +96,37 @@ impl Shape {
                 }
             });
         }
+        let is_named = names.iter().map(Option::is_some).collect();
+        let mut fields: Vec<_> = names
+            .into_iter()
+            .enumerate()
+            .filter_map(|(place, name)| name.map(|(name, stated)| (place, name, stated)))
+            .collect();
+        if !layout.picked.is_empty() {
+            let place_of = |wanted: &String| {
+                let by_name = fields
+                    .iter()
+                    .find(|(_, name, _)| name.to_lowercase() == wanted.to_lowercase())
+                    .map(|(place, ..)| *place);
+                by_name.or(wanted
+                    .parse::<usize>()
+                    .ok()
+                    .filter(|number| (1..=width).contains(number))
+                    .map(|number| number - 1))
+            };
+            remarks.extend(
+                layout
+                    .picked
+                    .iter()
+                    .filter(|wanted| place_of(wanted).is_none())
+                    .map(|wanted| format!("there is no column {wanted}")),
+            );
+            fields = layout
+                .picked
+                .iter()
+                .filter_map(|wanted| Some((place_of(wanted)?, wanted.clone(), None)))
+                .collect();
+        }
         let quotes_everything = rows
             .iter()
             .skip(first.saturating_sub(1))
@@ -100,7 +134,7 @@ impl Shape {
             .all(|cell| cell.mark != Mark::Bare);
         let fewest_cells = if is_workbook || layout.allows_short_rows { 0 } else { width };
         let header = if first > 0 { header } else { Vec::new() };
-        Ok((Self { names, header, fewest_cells, quotes_everything, remarks }, first))
+        Ok((Self { fields, is_named, header, fewest_cells, quotes_everything, remarks }, first))
     }
 
     /// Files that were joined with `cat` repeat their header.
@@ -116,7 +150,7 @@ impl Shape {
     #[inline]
     fn fault(&self, row: Row) -> Option<String> {
         let is_unnamed = |place: &usize| {
-            self.names.get(*place).is_none_or(Option::is_none) && !row.cell(*place).is_blank()
+            self.is_named.get(*place) != Some(&true) && !row.cell(*place).is_blank()
         };
         match (row.fault, (0..row.spans.len()).find(is_unnamed)) {
             (Some(fault), _) => Some(fault.into()),
@@ -202,12 +236,7 @@ pub fn survey(
             Some(places) => places,
             None => {
                 let (mut nest, mut found) = (Nest::default(), Vec::new());
-                for (place, (name, stated)) in shape
-                    .names
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(place, name)| Some((place, name.as_ref()?)))
-                {
+                for &(place, ref name, ref stated) in &shape.fields {
                     let stored = columns.as_stored(name).to_owned();
                     if stored != *name {
                         remark(format!(
@@ -215,7 +244,7 @@ pub fn survey(
                         ));
                     }
                     found.push((place, columns.add(&stored, stated.clone())?));
-                    nest.add(&stored, place, 0, layout.is_flat)?;
+                    nest.add(&stored, place, 0, layout.is_flat || !layout.picked.is_empty())?;
                 }
                 places.insert(found)
             }
@@ -252,12 +281,7 @@ pub fn records(source: Source, layout: &Layout, columns: &Columns, take: Take) -
             Some(nest) => nest,
             None => {
                 let mut new = Nest::default();
-                for (place, (name, _)) in shape
-                    .names
-                    .iter()
-                    .enumerate()
-                    .filter_map(|(place, name)| Some((place, name.as_ref()?)))
-                {
+                for &(place, ref name, _) in &shape.fields {
                     let name = columns.as_stored(name);
                     new.add(
                         name,
@@ -265,7 +289,7 @@ pub fn records(source: Source, layout: &Layout, columns: &Columns, take: Take) -
                         columns
                             .find(name)
                             .ok_or_else(|| Error::input("it changed while it was being read"))?,
-                        layout.is_flat,
+                        layout.is_flat || !layout.picked.is_empty(),
                     )?;
                 }
                 nest.insert(new)

@@ -1,6 +1,7 @@
 //! A database and a folder of its own for each test, and the program under test.
 
 pub mod http;
+pub mod monetdb;
 pub mod proxy;
 pub mod secured;
 pub mod server;

@@ -99,6 +99,11 @@ impl Mongod {
         block_on(self.client.database("admin").run_command(command))
     }
 
+    /// Returns at once. The server is down for a moment.
+    pub fn restart(&self) {
+        std::io::Write::write_all(&mut self.keeper.stdin.as_ref().unwrap(), b"again\n").unwrap();
+    }
+
     pub fn is_primary(&self) -> bool {
         self.admin(doc! { "hello": 1 })
             .is_ok_and(|hello| hello.get_bool("isWritablePrimary").unwrap())

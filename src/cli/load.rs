@@ -1,0 +1,221 @@
+//! The flags of `load`.
+
+use std::path::PathBuf;
+
+use clap::Args;
+use encoding_rs::{Encoding, UTF_8};
+use secrecy::{ExposeSecret, SecretString};
+
+use super::connection::{ConnectionFlags, variable};
+use super::query::{ArgumentFlags, QueryFlags};
+use super::reading::{self, ReadingFlags};
+use super::values;
+use crate::command::Files;
+use crate::command::load::{Load, Source};
+use crate::connect::{Login, profile};
+use crate::error::{Error, Result};
+use crate::format::table::convert::Blanks;
+use crate::monetdb::link::Address;
+use crate::monetdb::sql::{Delimiters, TableName};
+use crate::mongo::query::projection_of;
+
+#[derive(Args)]
+pub struct LoadFlags {
+    #[command(flatten)]
+    table: TableFlags,
+    #[command(flatten)]
+    connection: ConnectionFlags,
+    #[command(flatten)]
+    query: QueryFlags,
+    #[command(flatten)]
+    arguments: ArgumentFlags,
+    #[command(flatten)]
+    reading: ReadingFlags,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "MonetDB")]
+struct TableFlags {
+    /// monetdb://user@host/database, or a profile. The password may be in MONGOPIPE_MONETDB_PASSWORD
+    #[arg(long, value_name = "URL|PROFILE")]
+    to: Option<SecretString>,
+    /// Default: the user's own
+    #[arg(long, value_name = "NAME")]
+    schema: Option<String>,
+    /// The table
+    #[arg(long, value_name = "NAME")]
+    table: String,
+    /// Make the table from the data, if it is not there
+    #[arg(long)]
+    create: bool,
+    /// Empty the table first, in the same transaction
+    #[arg(long)]
+    truncate: bool,
+    /// Let -TRUNCATE leave the table empty
+    #[arg(long)]
+    allowempty: bool,
+    /// Default: columns match paths by name, with _ for .
+    #[arg(long, value_name = "COLUMN=PATH,…")]
+    map: Vec<String>,
+    /// Pass the text of these columns on unconverted
+    #[arg(long, value_name = "COLUMNS")]
+    formatok: Option<String>,
+    /// Add rows that do not fit to this file, and load the rest
+    #[arg(long, value_name = "FILE")]
+    rejects: Option<PathBuf>,
+    /// Rows in each COPY. Default 100000
+    #[arg(long, value_name = "ROWS", value_parser = values::count)]
+    buffer: Option<u64>,
+    /// Names keep their case
+    #[arg(long)]
+    quoteall: bool,
+    /// Between the values of COPY. Default |
+    #[arg(long, value_name = "TEXT")]
+    copyseparator: Option<String>,
+    /// Around text. Default "
+    #[arg(long, value_name = "CHARACTER")]
+    enclosure: Option<String>,
+    /// What stands for null. Default NULL
+    #[arg(long, value_name = "TEXT")]
+    null: Option<String>,
+    /// Add each statement and its answer to this file
+    #[arg(long, value_name = "FILE")]
+    log: Option<PathBuf>,
+    /// Write a script for mclient instead of loading
+    #[arg(long, value_name = "FILE")]
+    script: Option<PathBuf>,
+    /// Default UTF-8
+    #[arg(long, value_name = "NAME", value_parser = reading::encoding, requires = "script")]
+    scriptencoding: Option<&'static Encoding>,
+    /// Print the SQL, and change nothing
+    #[arg(long)]
+    dryrun: bool,
+}
+
+fn address(text: &SecretString) -> Result<Address> {
+    let profile = if text.expose_secret().contains([':', '/', '@']) {
+        profile::Profile { host: Some(text.clone()), ..Default::default() }
+    } else {
+        profile::load(text.expose_secret())?
+    };
+    let password =
+        profile.login.password.or(variable("MONGOPIPE_MONETDB_PASSWORD").map(Into::into));
+    Address::parse(&profile.host.unwrap_or_default(), Login { user: profile.login.user, password })
+}
+
+impl TableFlags {
+    fn delimiters(&self) -> Result<Delimiters> {
+        // An empty enclosure or marker could not keep empty text apart from null, so the default stands in.
+        let given = |text: &Option<String>, default: &str| {
+            text.clone().filter(|text| !text.is_empty()).unwrap_or_else(|| default.into())
+        };
+        let separator = given(&self.copyseparator, "|").replace("\\t", "\t");
+        let separator = if separator.eq_ignore_ascii_case("tab") { "\t".into() } else { separator };
+        let is_mark = |byte: &u8| {
+            (byte.is_ascii_punctuation() || matches!(byte, 1..=9 | 0x1C..=0x1F))
+                && !b"\\.+-".contains(byte)
+        };
+        let enclosure = match given(&self.enclosure, "\"").as_bytes() {
+            [mark]
+                if is_mark(mark)
+                    && !b":;\t".contains(mark)
+                    && separator.bytes().all(|byte| is_mark(&byte) && byte != *mark) =>
+            {
+                *mark
+            }
+            _ => {
+                return Err(Error::usage(
+                    "-COPYSEPARATOR takes punctuation or tab, and -ENCLOSURE one other mark; neither can be \\ . + or -",
+                ));
+            }
+        };
+        let null = given(&self.null, "NULL");
+        if null.bytes().any(|byte| {
+            !byte.is_ascii_graphic() || byte == enclosure || separator.as_bytes().contains(&byte)
+        }) || null.ends_with('\\')
+        {
+            return Err(Error::usage(
+                "-NULL takes visible ASCII characters, other than the separator's and the enclosure",
+            ));
+        }
+        Ok(Delimiters { separator, enclosure, null })
+    }
+}
+
+impl LoadFlags {
+    pub fn check(self, operands: Vec<String>, names_a_collection: bool) -> Result<Load> {
+        let flags = self.table;
+        let mut map = Vec::new();
+        for pair in flags.map.iter().flat_map(|text| text.split(',')) {
+            let (column, path) = pair.split_once('=').unwrap_or((pair, pair));
+            map.push((column.trim().to_owned(), path.trim().to_owned()));
+        }
+        if map.iter().any(|(column, path)| column.is_empty() || path.is_empty()) {
+            return Err(Error::usage(
+                "-MAP takes column=path pairs, as in id=no,city=customer.city",
+            ));
+        }
+        let mut query = self.query.check(&self.arguments.check()?)?;
+        let has_query = query.filter.is_some()
+            || query.pipeline.is_some()
+            || query.sort.is_some()
+            || query.limit.is_some()
+            || query.skip > 0;
+        let source = if operands.is_empty() && (names_a_collection || has_query) {
+            if query.stores_results() {
+                return Err(Error::usage(
+                    "$out and $merge leave nothing to load; run them with `get`",
+                ));
+            }
+            query.projection =
+                query.projection.or((!map.is_empty() && flags.rejects.is_none()).then(|| {
+                    projection_of(&map.iter().map(|(_, path)| path.clone()).collect::<Vec<_>>())
+                }));
+            let connection = self.connection.check()?;
+            Source::Query {
+                namespace: connection.namespace()?,
+                target: connection.target.into(),
+                retry: connection.retry, query: query.into() }
+        } else if names_a_collection || has_query {
+            return Err(Error::usage("`load` reads a collection or files, not both"));
+        } else {
+            let reading = self
+                .reading
+                .check(self.query.fields.as_deref().map(reading::list), Blanks::Skip)?;
+            Source::Files(
+                Files { paths: reading::paths(operands)?, reading, spelt: String::new() }.into(),
+            )
+        };
+        let encoding = flags.scriptencoding.unwrap_or(UTF_8);
+        if encoding.output_encoding() != encoding {
+            return Err(Error::usage("-SCRIPTENCODING cannot be UTF-16"));
+        }
+        if flags.to.is_none() && flags.script.is_none() && !flags.dryrun {
+            return Err(Error::usage(
+                "name the server with -TO, as in monetdb://user@localhost/database",
+            ));
+        }
+        let fold = |name: &String| if flags.quoteall { name.clone() } else { name.to_lowercase() };
+        Ok(Load {
+            source,
+            address: flags.to.as_ref().map(address).transpose().map_err(|error| error.at("-TO"))?,
+            table: TableName { schema: flags.schema.as_ref().map(fold), table: fold(&flags.table) },
+            delimiters: flags.delimiters()?,
+            creates: flags.create,
+            truncates: flags.truncate,
+            allows_empty: flags.allowempty,
+            keeps_case: flags.quoteall,
+            map,
+            verbatim: flags
+                .formatok
+                .map(|names| values::names("-FORMATOK", &names))
+                .transpose()?
+                .unwrap_or_default(),
+            buffer_rows: flags.buffer.map_or(100_000, |rows| rows.max(1) as usize),
+            log: flags.log,
+            script: flags.script.map(|path| (path, encoding)),
+            is_dry_run: flags.dryrun,
+            rejects: flags.rejects,
+        })
+    }
+}

@@ -1,0 +1,198 @@
+//! `ingest`: every file that arrives in a folder is loaded once, and moved away.
+
+mod discover;
+pub mod selection;
+mod store;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+pub use discover::{Discover, discover};
+use selection::Selection;
+use store::{Job, Stored};
+
+use super::print_line;
+use crate::batch::off_thread;
+use crate::checkpoint::Identity;
+use crate::connect::Target;
+use crate::error::{Error, Kind, Result, plural};
+use crate::folder::{self, Claim, Fate, Folders, Inbox};
+use crate::format::input::Reading;
+use crate::format::name::{self, Format};
+use crate::mongo::Namespace;
+use crate::mongo::classify::is_passing;
+use crate::mongo::ids::IdSeed;
+use crate::mongo::server::Server;
+use crate::mongo::session::Session;
+use crate::retry::RetryPolicy;
+use crate::{bulk, signal, trace};
+
+const PURGE_EVERY: Duration = Duration::from_secs(600);
+
+pub struct Ingest {
+    pub target: Target,
+    pub retry: RetryPolicy,
+    pub namespace: Namespace,
+    pub folders: Folders,
+    pub reading: Reading,
+    /// A configuration has not said whether its CSV files have a header.
+    pub header_is_unstated: bool,
+    pub selection: Option<Selection>,
+    pub once: bool,
+}
+
+#[derive(Default, serde::Serialize)]
+struct Tally {
+    files: u64,
+    failed: u64,
+    inserted: u64,
+    rejected: u64,
+}
+
+pub fn header_is_unstated() -> Error {
+    Error::usage("a configuration for CSV with no selection must state hasHeader, as true or false")
+}
+
+pub async fn run(mut ingest: Ingest) -> Result<()> {
+    ingest.folders = ingest.folders.clone().prepare()?;
+    let server = Server::connect(&ingest.target, ingest.retry.endless_by_default()).await?;
+    server.require_primary().await?;
+    let mut inbox = Inbox::new(&ingest.folders, !ingest.once);
+    let (ingest, mut tally) = (Arc::new(ingest), Tally::default());
+    let _shield = signal::Shield::up();
+    if !ingest.once {
+        trace::note(format_args!("watching {}", ingest.folders.input.display()));
+    }
+    let outcome = drain(&ingest, &server, &mut inbox, &mut tally).await;
+    tally.failed += inbox.stuck_count();
+    let printed = print_line(serde_json::to_string(&tally).unwrap_or_default());
+    if !ingest.once {
+        return signal::as_orderly_stop(outcome);
+    }
+    outcome?;
+    if tally.failed + tally.rejected > 0 {
+        let (files, records) = (plural(tally.failed, "file"), plural(tally.rejected, "record"));
+        return Err(Error::new(
+            Kind::Rejects,
+            format!(
+                "{files} failed and {records} rejected; see {}",
+                ingest.folders.errors.display()
+            ),
+        ));
+    }
+    printed
+}
+
+async fn drain(
+    ingest: &Arc<Ingest>,
+    server: &Arc<Server>,
+    inbox: &mut Inbox,
+    tally: &mut Tally,
+) -> Result<()> {
+    let (folders, mut purged) = (&ingest.folders, None::<Instant>);
+    let identity = Identity::new(format!("ingest into {}", ingest.namespace), [""; 0]);
+    loop {
+        signal::check()?;
+        if purged.is_none_or(|purged| {
+            purged.elapsed() >= folders.purge_delay.unwrap_or(PURGE_EVERY).min(PURGE_EVERY)
+        }) {
+            folder::purge(folders)?;
+            purged = Some(Instant::now());
+        }
+        let (claim, is_resumed) = match Claim::abandoned(folders, &identity)? {
+            Some(claim) => (claim, true),
+            None => {
+                let look = inbox.look()?;
+                if look.ready.is_empty() && look.next.is_none() && ingest.once {
+                    return folder::purge(folders);
+                }
+                if look.ready.is_empty() {
+                    signal::unless_raised(inbox.wait(look.next)).await?;
+                    continue;
+                }
+                let is_csv = |name: &String| {
+                    matches!(name::by_name(name), (None, packing) if packing.archive.is_none())
+                        || matches!(name::by_name(name).0, Some(Format::Csv | Format::Tsv))
+                };
+                if ingest.header_is_unstated && look.ready.iter().any(is_csv) {
+                    return Err(header_is_unstated());
+                }
+                let mut job = Job { seed: IdSeed::random(), stored_types: Default::default() };
+                if ingest.selection.is_none() {
+                    job.stored_types = signal::unless_raised(bulk::stored_types(
+                        &mut Session::for_writing(server).await?,
+                        &ingest.namespace,
+                    ))
+                    .await??;
+                }
+                (Claim::take(folders, inbox, look.ready, &identity, job)?, false)
+            }
+        };
+        let kept = |error: Error| {
+            error.then(format_args!(
+                "The files in hand wait in {}, and the next run finishes them",
+                folders.state().display()
+            ))
+        };
+        process(ingest, server, claim, is_resumed, tally).await.map_err(kept)?;
+    }
+}
+
+async fn process(
+    ingest: &Arc<Ingest>,
+    server: &Arc<Server>,
+    mut claim: Claim<Job>,
+    mut maybe_stored: bool,
+    tally: &mut Tally,
+) -> Result<()> {
+    let mut retries = server.retry.start();
+    while !claim.is_stored() {
+        let stamps = claim.stamps();
+        match store::store(ingest, server, &claim, std::mem::replace(&mut maybe_stored, true)).await
+        {
+            Err(error) if is_passing(&error) || error.kind == Kind::OutcomeUnknown => {
+                retries.pause(error).await.or_else(|error| signal::check().and(Err(error)))?
+            }
+            Err(error) => return Err(error),
+            // Its writer had only paused, and still has it open.
+            Ok(_) if claim.stamps() != stamps => {
+                signal::unless_raised(tokio::time::sleep(ingest.folders.settle_time)).await?
+            }
+            Ok(stored) => {
+                claim.settle(&ingest.folders, |index| {
+                    stored
+                        .failures
+                        .get(&index)
+                        .map_or(Fate::Done, |error| Fate::Failed(error.to_string()))
+                })?;
+                report(&claim, &stored, tally);
+            }
+        }
+    }
+    let ingest = ingest.clone();
+    off_thread(move || claim.finish(&ingest.folders)).await
+}
+
+fn report(claim: &Claim<Job>, stored: &Stored, tally: &mut Tally) {
+    let files = claim.files();
+    stored.failures.values().for_each(|error| trace::warn(format_args!("failed: {error}")));
+    let loaded: Vec<_> = files
+        .iter()
+        .filter(|(index, ..)| !stored.failures.contains_key(index))
+        .map(|(_, name, _)| name)
+        .collect();
+    loaded.iter().for_each(|name| trace::info(format_args!("stored {name}")));
+    match loaded[..] {
+        [] => {}
+        [only] => trace::note(format_args!("{only}: {}", plural(stored.inserted, "document"))),
+        [first, .., last] => trace::note(format_args!(
+            "{} files, {first} to {last}: {}",
+            loaded.len(),
+            plural(stored.inserted, "document")
+        )),
+    }
+    tally.files += loaded.len() as u64;
+    tally.failed += stored.failures.len() as u64;
+    tally.inserted += stored.inserted;
+    tally.rejected += stored.rejected;
+}
