@@ -175,7 +175,9 @@ impl LoadFlags {
             Source::Query {
                 namespace: connection.namespace()?,
                 target: connection.target.into(),
-                retry: connection.retry, query: query.into() }
+                retry: connection.retry,
+                query: query.into(),
+            }
         } else if names_a_collection || has_query {
             return Err(Error::usage("`load` reads a collection or files, not both"));
         } else {

@@ -159,7 +159,7 @@ pub enum Link {
 }
 
 impl Link {
-    /// Returns how many rows a server says that it affected.
+    /// Returns how many rows it affected, if a server says. The one in the `monetdbe` wheel does not.
     pub fn run(&mut self, statement: &str, rows: &[u8]) -> Result<Option<i64>> {
         let rows = simdutf8::basic::from_utf8(rows)
             .map_err(|_| Error::input("a row is not valid UTF-8"))?;

@@ -48,11 +48,27 @@ fn each_type_arrives_exact() {
         "mixed clob",
     ];
     // Newer servers call a CLOB a VARCHAR.
-let alike = |names: Value| names.to_string().replace("clob", "varchar");
-assert_eq!(alike(columns("kinds")), alike(json!(kinds.map(|kind| [kind]))));
-let rows = sql("SELECT * FROM kinds ORDER BY _id");
-    let expected = json!(["0123456789abcdef01234567", -5, 9_007_199_254_740_995i64, i64::MIN, 0.300_000_000_000_000_04, "12345678901234567890.1230", true, "2024-01-31 09:30:00.250000", "é", "",
-        "01234567-89ab-4def-8123-456789abcdef", "00ff", r#"[1,{"k":{"$numberLong":"2"}}]"#, "Bonn", r#"{"$regularExpression":{"pattern":"a","options":"i"}}"#, "1"]);
+    let alike = |names: Value| names.to_string().replace("clob", "varchar");
+    assert_eq!(alike(columns("kinds")), alike(json!(kinds.map(|kind| [kind]))));
+    let rows = sql("SELECT * FROM kinds ORDER BY _id");
+    let expected = json!([
+        "0123456789abcdef01234567",
+        -5,
+        9_007_199_254_740_995i64,
+        i64::MIN,
+        0.300_000_000_000_000_04,
+        "12345678901234567890.1230",
+        true,
+        "2024-01-31 09:30:00.250000",
+        "é",
+        "",
+        "01234567-89ab-4def-8123-456789abcdef",
+        "00ff",
+        r#"[1,{"k":{"$numberLong":"2"}}]"#,
+        "Bonn",
+        r#"{"$regularExpression":{"pattern":"a","options":"i"}}"#,
+        "1"
+    ]);
     assert_eq!(rows[0], expected);
     assert!(rows[1].as_array().unwrap()[1..15].iter().all(Value::is_null));
 }
@@ -148,9 +164,14 @@ fn columns_match_by_name_or_by_map() {
     load(&p, "-C c -TABLE people -FIELDS -_id,more").ok();
     assert_eq!(
         sql("SELECT id, zip, customer_city, more, state, span IS NULL FROM people ORDER BY id"),
-        json!([[null, null, null, r#"{"a":1}"#, "new", true], [1, "1.50", "Bonn", null, "new", true], [2, "00731", null, null, "old", true], [3, "x", null, r#"{"a":1}"#, "new", false]])
+        json!([
+            [null, null, null, r#"{"a":1}"#, "new", true],
+            [1, "1.50", "Bonn", null, "new", true],
+            [2, "00731", null, null, "old", true],
+            [3, "x", null, r#"{"a":1}"#, "new", false]
+        ])
     );
-    assert!(p.read("log").contains("-- ok, 1 rows") && !p.read("log").contains("\"x\""));
+    assert!(p.read("log").contains("COMMIT;\n-- ok") && !p.read("log").contains("\"x\""));
     load(&p, "-C c -TABLE nope").fails(2, "-CREATE");
     p.run(&format!("load -C c -TABLE people -TO {}", url().replace("secret", "Zebra")))
         .exits(3)
@@ -232,7 +253,7 @@ fn a_failure_or_a_kill_leaves_the_old_rows() {
     let mut running =
         p.start(&format!("load -TO {} -TABLE kept -TRUNCATE -BUFFER 1000 -LOG log", url()));
     running.feed(&rows);
-    eventually("rows are copied", || p.read("log").contains("ok, 1000 rows"));
+    eventually("rows are copied", || p.read("log").contains("COPY 1000 RECORDS"));
     running.signal("KILL");
     assert_eq!(sql("SELECT * FROM kept"), json!([[-1]]));
     load(&p, "in.jsonl -TABLE kept -TRUNCATE -BUFFER 1000 -REJECTS r").exits(6).counts(&[
