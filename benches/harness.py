@@ -64,8 +64,10 @@ def initiate(port: int) -> None:
 class Bench:
     def __init__(self, port: int, data: Path, scratch: Path, runs: int) -> None:
         self.uri = f"mongodb://127.0.0.1:{port}/bench"
-        self.data, self.scratch, self.runs = data, scratch, runs
+        self.port, self.data, self.scratch, self.runs = port, data, scratch, runs
         self.out = scratch / "out"
+        # Each ratio that has a goal, by its comparison and its peer.
+        self.ratios: dict[tuple[str, str], float] = {}
         initiate(port)
         self.client: pymongo.MongoClient[dict[str, Any]] = pymongo.MongoClient(self.uri)
         self.db = self.client.get_database("bench", write_concern=pymongo.WriteConcern("majority"))
@@ -170,5 +172,6 @@ class Bench:
             if contender is not contenders[0]:
                 line += f"{seconds / ours:>8.2f}x"
             if contender.goal:
+                self.ratios[title, contender.name] = seconds / ours
                 line += f"  goal {contender.goal:.3g}x: {'met' if seconds / ours >= contender.goal else 'MISSED'}"
             print(line, flush=True)

@@ -6,6 +6,8 @@ import subprocess
 from pathlib import Path
 
 import adapter
+import chart
+import link
 import sinks
 import streams
 from harness import Bench
@@ -24,6 +26,7 @@ GROUPS = {
     "sync": streams.sync,
     "ingest": sinks.ingest,
     "load": sinks.load,
+    "link": link.link,
 }
 
 
@@ -33,6 +36,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, required=True, help="where generated inputs are kept")
     parser.add_argument("--scratch", type=Path, required=True)
     parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--chart", type=Path, help="draw the headline ratios into this SVG file")
     parser.add_argument("groups", nargs="*", help=f"default: all of {', '.join(GROUPS)}")
     options = parser.parse_args()
     if unknown := set(options.groups) - set(GROUPS):
@@ -43,6 +47,8 @@ def main() -> None:
     print(f"mongod {bench.client.server_info()['version']}; {tools}")
     for name in options.groups or GROUPS:
         GROUPS[name](bench)
+    if options.chart:
+        options.chart.write_text(chart.draw(bench.ratios))
 
 
 main()

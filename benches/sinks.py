@@ -58,6 +58,7 @@ def load(bench: Bench) -> None:
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as server:
         assert server.stdout and server.stdout.readline() == b"ready\n"
         connection = pymonetdb.connect("demo", "127.0.0.1", port, "tester", "secret", autocommit=True)
+        connection.replysize = -1
         cursor: Any = connection.cursor()
 
         def fresh() -> None:

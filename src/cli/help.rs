@@ -15,10 +15,10 @@ pub fn overview(verbs: impl Iterator<Item = Command>) -> String {
     for verb in verbs {
         let _ = writeln!(text, "  {:<13}{}", verb.get_name(), verb.get_about().unwrap_or_default());
     }
-    text + "  completions  Print a completion script: bash, zsh, fish, powershell or elvish\n\n\
+    text + "  completions  Print a completion script: bash, zsh, fish, powershell or elvish\n  man          Write man pages into a folder\n\n\
         `mongopipe VERB --help` lists a verb's flags. They match in any letter case.\n\n\
         Exit codes: 0 done, 1 local failure, 2 usage, 3 cannot connect or log in, 4 bad input,\n\
-        5 server refused, 6 records rejected, 7 -EXPECT failed, 8 outcome unknown, 130 interrupted.\n"
+        5 server refused, 6 records rejected, 7 check failed, 8 outcome unknown, 130 interrupted.\n"
 }
 
 pub fn of_verb(verb: &Command) -> String {

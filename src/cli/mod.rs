@@ -3,6 +3,7 @@
 mod adapter;
 mod connection;
 mod export;
+mod generate;
 mod help;
 mod import;
 mod ingest;
@@ -11,18 +12,18 @@ mod load;
 mod query;
 mod reading;
 mod rule;
-mod rule_syntax;
+pub mod rule_syntax;
 mod selection;
 mod sync;
 mod tools;
 mod values;
 mod watch;
-mod words;
+pub mod words;
 
 use std::ffi::OsString;
 
 use adapter::{AdapterFlags, Function, Request};
-use clap::{Arg, Args, Command, ValueEnum};
+use clap::{Arg, Args, Command};
 use line::Line;
 
 use crate::command::Job;
@@ -159,7 +160,8 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
         ("help" | "h" | "?", []) => return show(overview()),
         ("help", [verb]) => return show(help::of_verb(&Verb::named(verb)?.command())),
         ("version" | "v", []) => return show(format!("mongopipe {}\n", env!("CARGO_PKG_VERSION"))),
-        ("completions", shell) => return completions(shell),
+        ("completions", shell) => return generate::completions(program(), shell),
+        ("man", folder) => return generate::man_pages(program(), folder),
         _ => Verb::named(&first)?,
     };
     let mut command = verb.command();
@@ -216,16 +218,9 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
     }
 }
 
-fn completions(words: &[String]) -> Result<Job> {
-    let shell = words
-        .first()
-        .filter(|_| words.len() == 1)
-        .and_then(|name| clap_complete::Shell::from_str(name, true).ok());
-    let shell = shell.ok_or_else(|| {
-        Error::usage("name one shell: mongopipe completions bash|zsh|fish|powershell|elvish")
-    })?;
-    let mut program = Command::new("mongopipe").subcommands(VERBS.map(|(_, verb)| verb.command()));
-    let mut script = Vec::new();
-    clap_complete::generate(shell, &mut program, "mongopipe", &mut script);
-    Ok(Job::Show(script))
+fn program() -> Command {
+    let program = Command::new("mongopipe")
+        .version(env!("CARGO_PKG_VERSION"))
+        .about(env!("CARGO_PKG_DESCRIPTION"));
+    program.disable_help_subcommand(true).subcommands(VERBS.map(|(_, verb)| verb.command()))
 }

@@ -74,7 +74,7 @@ pub struct ReadingFlags {
     /// Where the records are, as JSONPath or XPath: $.data[*], //order
     #[arg(long, value_name = "PATH")]
     records: Option<path::Path>,
-    /// The sheet of a workbook. Default: the first
+    /// The sheet of a workbook. Default: the one that holds a table
     #[arg(long, value_name = "NAME", help_heading = "Tables")]
     sheet: Option<String>,
     /// Between cells: one character, or tab. Default: whichever of , ; tab | is in use

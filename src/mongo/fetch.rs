@@ -16,7 +16,9 @@ const KEEP_ALIVE: Duration = Duration::from_secs(20);
 const PACE: Pace = Pace { batch_size: BATCH_SIZE, wait: None };
 
 pub async fn open(session: &mut Session, namespace: &Namespace, query: &Query) -> Result<Cursor> {
-    session.open(session.with_read_concern(query.command(namespace))?, PACE).await
+    // Over a long link the round trips cost most, so replies are as large as the server makes them.
+    let pace = if session.server.is_distant { Pace { batch_size: 1 << 20, ..PACE } } else { PACE };
+    session.open(session.with_read_concern(query.command(namespace))?, pace).await
 }
 
 /// Queues the cursor's replies, as `wrap` makes them, until it ends or the queue closes.

@@ -35,10 +35,18 @@ pub enum Role {
     Secondary(String),
 }
 
+/// What the first answer of a server tells.
+#[derive(Clone)]
+struct Contact {
+    role: Role,
+    wire_version: i32,
+    round_trip: Duration,
+}
+
 #[derive(Clone)]
 enum Health {
     Unknown,
-    Up { role: Role, wire_version: i32 },
+    Up(Contact),
     Down(String),
 }
 
@@ -47,6 +55,8 @@ pub struct Server {
     pub hosts: String,
     pub role: Role,
     pub wire_version: i32,
+    /// Whether a round trip takes longer than the server takes to fill a usual reply.
+    pub is_distant: bool,
     pub retry: RetryPolicy,
     pub(super) write_concern: WriteConcern,
     /// Whether the server answers a repeated write from its record of the first.
@@ -86,7 +96,8 @@ impl Server {
         let hosts = target.hosts();
         let failed = |error: Error| error.at(format_args!("cannot connect to {hosts}"));
         let mut options = client_options(target).await.map_err(failed)?;
-        let (mut client, role, wire_version) = reach(options.clone()).await.map_err(failed)?;
+        let (mut client, Contact { role, wire_version, round_trip }) =
+            reach(options.clone()).await.map_err(failed)?;
         let mut login = log_in(&client, &options).await;
         if let (Err(first), Some(database)) = (&login, &target.second_auth_database)
             && first.kind == Kind::Connect
@@ -107,6 +118,7 @@ impl Server {
             replays_writes: role != Role::Standalone && options.retry_writes != Some(false),
             role,
             wire_version,
+            is_distant: round_trip > Duration::from_millis(4),
             retry,
             write_concern,
             socket_timeout: target.socket_timeout,
@@ -176,7 +188,7 @@ async fn client_options(target: &Target) -> Result<ClientOptions> {
 
 /// Waits for the monitors' first word. The driver's own selection would sit out its whole
 /// timeout on a refused port.
-async fn reach(mut options: ClientOptions) -> Result<(Client, Role, i32)> {
+async fn reach(mut options: ClientOptions) -> Result<(Client, Contact)> {
     let (report, mut health) = watch::channel(Health::Unknown);
     options.sdam_event_handler = Some(EventHandler::callback(move |event| {
         if let SdamEvent::TopologyDescriptionChanged(change) = event {
@@ -187,7 +199,7 @@ async fn reach(mut options: ClientOptions) -> Result<(Client, Role, i32)> {
     let client = Client::with_options(options)?;
     let known = health.wait_for(|health| !matches!(health, Health::Unknown));
     match tokio::time::timeout(patience, known).await.ok().and_then(Result::ok).as_deref() {
-        Some(Health::Up { role, wire_version }) => Ok((client, role.clone(), *wire_version)),
+        Some(Health::Up(contact)) => Ok((client, contact.clone())),
         Some(Health::Down(cause)) => Err(Error::new(Kind::Unreachable, cause)),
         _ => Err(Error::new(Kind::Unreachable, format!("no answer within {patience:?}"))),
     }
@@ -218,7 +230,13 @@ fn health_of(topology: &TopologyDescription) -> Health {
                 continue;
             }
         };
-        return Health::Up { role, wire_version: server.max_wire_version().unwrap_or(i32::MAX) };
+        // A load balancer is never asked, and is seldom near.
+        let round_trip = server.average_round_trip_time().unwrap_or(Duration::MAX);
+        return Health::Up(Contact {
+            role,
+            wire_version: server.max_wire_version().unwrap_or(i32::MAX),
+            round_trip,
+        });
     }
     match causes.first() {
         _ if causes.len() < servers.len() => Health::Unknown,

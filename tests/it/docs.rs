@@ -23,19 +23,25 @@ fn console_blocks_print_what_they_show() {
     let pages =
         std::fs::read_dir(Path::new(ROOT).join("docs")).unwrap().map(|entry| entry.unwrap().path());
     let mut commands = 0;
-    for page in pages.chain([Path::new(ROOT).join("README.md")]) {
+    for page in pages
+        .filter(|page| page.extension().is_some_and(|ending| ending == "md"))
+        .chain([Path::new(ROOT).join("README.md")])
+    {
         let p = place();
         for database in ["zoo", "shop"] {
             block_on(p.server.client.database(database).drop()).unwrap();
         }
         let text = std::fs::read_to_string(&page).unwrap();
+        let turn = text.contains("$MONETDB").then(monetdb::turn);
+        let monetdb = turn.as_ref().map(|_| monetdb::url()).unwrap_or_default();
         let blocks =
             text.split("```console").skip(1).map(|block| block.split("```").next().unwrap());
         for example in blocks.flat_map(|block| block.split("\n$ ").skip(1)) {
             // A command goes on in lines that start with "> ".
             let example = example.replace("\n> ", "\0");
             let (script, shown) = example.split_once('\n').unwrap_or((&example, ""));
-            let ran = p.sh(&format!("exec 2>&1\n{}", script.replace('\0', "\n")));
+            let ran =
+                p.sh(&format!("exec 2>&1\nMONETDB={monetdb}\n{}", script.replace('\0', "\n")));
             assert!(
                 fits(ran.stdout.trim_end(), shown.trim_end()),
                 "{}: expected {shown}{ran}",
@@ -74,4 +80,45 @@ fn the_smoke_test() {
     secured::secured()
         .sh(&format!("'{ROOT}/examples/ci/smoke.sh' mongodb://127.0.0.1:$PORT"))
         .exits(3);
+}
+
+#[test]
+fn the_audit_log() {
+    let p = place();
+    let audit = format!("'{ROOT}/examples/audit-log.sh' $DB audit -LSN 0.5");
+    p.sh(&audit).ok();
+    p.fill(2);
+    p.delete("c", doc! { "_id": 0 });
+    p.sh(&format!(
+        "{audit} && {audit} && cat audit/*.jsonl | grep -o '\"operationType\":\"[a-z]*' | cut -c18-"
+    ))
+    .prints("insert\ninsert\ndelete");
+}
+
+#[test]
+fn the_webhook() {
+    let (p, receiver) = (place(), http::Http::serve(|_| ("204 No Content", String::new())));
+    p.write("headers", "Authorization: Bearer 123\n");
+    let hook = format!("'{ROOT}/examples/webhook.sh' $DB {} headers", receiver.url);
+    p.sh(&format!("{hook} -LSN 0.1")).ok();
+    p.insert("orders", [doc! { "_id": 1 }]);
+    p.delete("orders", doc! {});
+    p.insert("orders", [doc! { "_id": 2 }]);
+    p.sh(&format!("{hook} -QTY 2")).ok();
+    let last = receiver.requests().pop().unwrap();
+    assert!(
+        last.head.contains("authorization: Bearer 123")
+            && last.body.contains(r#""fullDocument":{"_id":2}"#)
+    );
+}
+
+#[test]
+fn the_sensor_folder() {
+    let p = place();
+    p.sh(&format!("cp -r '{ROOT}/examples/sensors' . && mongopipe ingest -C c -CONFIG sensors/source.json -SETTLETIME 0 -ONCE")).ok();
+    assert_eq!(
+        p.bodies("c")[1],
+        doc! { "streamId": "pump1.Drehzahl", "timestamp": date("2024-07-01T06:00:00Z"), "value": 1450 }
+    );
+    assert!(p.count("c") == 3 && p.path("sensors/done/2024-07-01.csv").exists());
 }

@@ -83,3 +83,13 @@ fn help_and_completions() {
         assert!(p.run(&format!("completions {shell}")).ok().stdout.contains("dryrun"));
     }
 }
+
+#[test]
+fn man_pages_come_from_the_flags() {
+    let p = place();
+    p.run("man man1").ok();
+    assert!(
+        p.read("man1/mongopipe-sync.1").contains("checkpointcollection")
+            && p.read("man1/mongopipe.1").contains("ingest")
+    );
+}

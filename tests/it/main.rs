@@ -1,9 +1,11 @@
 //! One test binary. It drives the built program against servers that it starts itself;
 //! run it through `scripts/test`, which finds mongod and mongo-tools.
 
+mod cluster;
 mod connect;
 mod docs;
 mod export;
+mod faults;
 mod get;
 mod google;
 mod grammar;

@@ -112,6 +112,10 @@ fn lookup_of_a_deleted_document_is_null() {
 #[test]
 fn images_and_an_event_over_16_mib() {
     let p = place();
+    if p.server.major_version() < 6 {
+        p.run("watch -C c -FULLDOC post").exits(5);
+        return;
+    }
     p.command(doc! { "create": "c", "changeStreamPreAndPostImages": { "enabled": true } });
     p.fill(1);
     mark(&p, "-C c");

@@ -32,6 +32,7 @@ pub struct Survey {
     reading: Reading,
     pub columns: Columns,
     nesting: xml::Nesting,
+    workbooks: table::SavedRows,
     /// What the user should hear of: titles and members passed over, cells that were tidied.
     pub remarks: Vec<String>,
 }
@@ -42,12 +43,9 @@ impl Reading {
     }
 
     fn table<'a>(&self, member: Member<'a>) -> Result<table::Source<'a>> {
-        Ok(match member.format {
-            Format::Xlsx => table::Source::Workbook(source::spool(member.bytes).cannot("read")?),
-            format => table::Source::Text {
-                text: self.text(member.bytes)?,
-                prefers_tabs: format == Format::Tsv,
-            },
+        Ok(table::Source::Text {
+            text: self.text(member.bytes)?,
+            prefers_tabs: member.format == Format::Tsv,
         })
     }
 
@@ -64,6 +62,7 @@ impl Reading {
 
 impl Survey {
     pub fn of(inputs: Vec<Input>, reading: Reading) -> Result<Self> {
+        let mut workbooks = table::SavedRows::default();
         let mut columns = Columns::new(reading.typing.clone());
         let (mut nesting, mut remarks) = (xml::Nesting::default(), Vec::new());
         for input in inputs.iter().filter(|input| !input.is_stream()) {
@@ -80,6 +79,15 @@ impl Survey {
                         reading.text(member.bytes)?,
                         reading.records.as_ref(),
                         &mut nesting,
+                        &mut columns,
+                        remark,
+                    ),
+                    Format::Xlsx => table::survey(
+                        table::Source::Workbook(
+                            source::spool(member.bytes).cannot("read")?,
+                            &mut workbooks,
+                        ),
+                        &reading.layout,
                         &mut columns,
                         remark,
                     ),
@@ -101,17 +109,18 @@ impl Survey {
             );
         }
         remarks.extend(columns.decide()?);
-        Ok(Self { inputs, reading, columns, nesting, remarks })
+        Ok(Self { inputs, reading, columns, nesting, workbooks, remarks })
     }
 
     /// Shows `take` every record, with the name of its file and its line.
     pub fn read(&self, mut take: impl FnMut(&str, u64, Record) -> Result<()>) -> Result<()> {
+        let mut workbooks = 0..;
         for input in &self.inputs {
             // Only a reader's own errors are about the file.
             let mut failure = None;
             let read = input.members(|member| {
                 let name = member.name.clone();
-                self.read_member(member, &mut |line, record| {
+                self.read_member(member, &mut workbooks, &mut |line, record| {
                     take(&name, line, record).inspect_err(|error| failure = Some(error.clone()))
                 })
             });
@@ -120,7 +129,12 @@ impl Survey {
         Ok(())
     }
 
-    fn read_member(&self, member: Member, take: Take) -> Result<()> {
+    fn read_member(
+        &self,
+        member: Member,
+        workbooks: &mut std::ops::RangeFrom<usize>,
+        take: Take,
+    ) -> Result<()> {
         let reading = &self.reading;
         match member.format {
             Format::Json | Format::JsonLines => {
@@ -131,6 +145,12 @@ impl Survey {
                 reading.text(member.bytes)?,
                 reading.records.as_ref(),
                 &self.nesting,
+                &self.columns,
+                take,
+            ),
+            Format::Xlsx => table::records(
+                table::Source::Saved(&self.workbooks, workbooks.next().unwrap_or_default()),
+                &reading.layout,
                 &self.columns,
                 take,
             ),

@@ -13,8 +13,10 @@ mod nest;
 pub mod number;
 mod read;
 pub mod row;
+mod saved;
 pub mod write;
 mod xlsx;
 
 pub use header::Header;
 pub use read::{Layout, Source, records, survey};
+pub use saved::SavedRows;

@@ -8,6 +8,7 @@ use super::convert::{self, Type};
 use super::header::{self, Header, SAMPLE_ROWS};
 use super::nest::{Filling, Nest};
 use super::row::{Cell, Mark, OwnedRow, Row};
+use super::saved::SavedRows;
 use super::{csv, xlsx};
 use crate::error::{Error, Result, plural};
 use crate::format::raw::{self, Invalid, MAX_DOCUMENT_BYTES};
@@ -32,8 +33,13 @@ pub struct Layout {
 }
 
 pub enum Source<'a> {
-    Text { text: Box<dyn Read + 'a>, prefers_tabs: bool },
-    Workbook(File),
+    Text {
+        text: Box<dyn Read + 'a>,
+        prefers_tabs: bool,
+    },
+    /// Its rows are also set aside, since unpacking and parsing it is most of the work.
+    Workbook(File, &'a mut SavedRows),
+    Saved(&'a SavedRows, usize),
 }
 
 /// What the first rows tell.
@@ -175,7 +181,7 @@ fn data_rows(
     mut visit: impl FnMut(&Shape, Row) -> Result<()>,
 ) -> Result<Vec<String>> {
     const SAMPLE_BYTES: usize = 8 * 1024 * 1024;
-    let is_workbook = matches!(source, Source::Workbook(_));
+    let is_workbook = !matches!(source, Source::Text { .. });
     let (mut sample, mut sampled_bytes, mut shape, mut repeats) = (Vec::new(), 0, None, 0);
     let mut take = |shape: &Shape, row: Row| {
         let is_repeat = shape.is_header_again(row);
@@ -210,7 +216,10 @@ fn data_rows(
         Source::Text { text, prefers_tabs } => {
             csv::rows(text, layout.separator, prefers_tabs, &mut each).map(|()| None)?
         }
-        Source::Workbook(file) => xlsx::rows(file, layout.sheet.as_deref(), &mut each)?,
+        Source::Workbook(file, saved) => {
+            saved.record(&mut each, |visit| xlsx::rows(file, layout.sheet.as_deref(), visit))?
+        }
+        Source::Saved(saved, table) => saved.replay(table, &mut each).map(|()| None)?,
     });
     if !sample.is_empty() {
         shape = start(sample, &mut take)?;

@@ -13,6 +13,9 @@ use crate::error::{Error, IoContext, Result};
 const MAX_HELD_BYTES: u64 = 256 * 1024 * 1024;
 const MAX_SHEET_BYTES: u64 = 8 * 1024 * 1024 * 1024;
 
+pub(super) const NO_VALUE: &str =
+    "a formula has no saved value; open the workbook in a spreadsheet and save it";
+
 fn unreadable(error: impl std::fmt::Display) -> Error {
     Error::input(format!("the workbook cannot be read: {error}"))
 }
@@ -33,21 +36,65 @@ fn check_size(file: &File) -> Result<()> {
     Ok(())
 }
 
-/// Reads the named sheet, or the first that is visible. Returns a remark if there are others.
+type Workbook = Xlsx<BufReader<File>>;
+
+/// Whether two of its first rows have two cells each, which a cover or a page of notes lacks.
+fn holds_a_table(workbook: &mut Workbook, name: &str) -> Result<bool> {
+    let mut cells = workbook.worksheet_cells_reader(name).map_err(unreadable)?;
+    let (mut last_row, mut wide_rows) = (None, Vec::new());
+    while wide_rows.len() < 2
+        && let Some(cell) =
+            cells.next_cell().map_err(unreadable)?.filter(|cell| cell.get_position().0 < 100)
+    {
+        let row = Some(cell.get_position().0);
+        if *cell.get_value() != DataRef::Empty
+            && std::mem::replace(&mut last_row, row) == row
+            && wide_rows.last() != Some(&row)
+        {
+            wide_rows.push(row);
+        }
+    }
+    Ok(wide_rows.len() == 2)
+}
+
+/// Also returns a remark, if others are left unread.
+fn choose_sheet(workbook: &mut Workbook, wanted: Option<&str>) -> Result<(String, Option<String>)> {
+    let sheets =
+        workbook.sheets_metadata().iter().filter(|found| found.typ == SheetType::WorkSheet);
+    let names: Vec<_> = sheets
+        .filter(|found| wanted.is_some() || found.visible == SheetVisible::Visible)
+        .map(|found| found.name.clone())
+        .collect();
+    let mut fitting = Vec::new();
+    for name in &names {
+        if wanted.map_or_else(
+            || Ok(names.len() == 1 || holds_a_table(workbook, name)?),
+            |wanted| Ok::<_, Error>(name.to_lowercase() == wanted.to_lowercase()),
+        )? {
+            fitting.push(name.clone());
+        }
+    }
+    match &fitting[..] {
+        [name] => Ok((
+            name.clone(),
+            (wanted.is_none() && names.len() > 1).then(|| {
+                format!("only the sheet {name:?} holds a table, so the others are not read")
+            }),
+        )),
+        _ => Err(Error::input(format!(
+            "say which sheet to read, with -SHEET; there are: {}",
+            names.join(", ")
+        ))),
+    }
+}
+
+/// Returns a remark if there are other sheets.
 pub fn rows(file: File, sheet: Option<&str>, visit: Visit) -> Result<Option<String>> {
     check_size(&file)?;
     std::io::Seek::rewind(&mut &file).cannot("read")?;
     let mut workbook = Xlsx::new(BufReader::new(file)).map_err(unreadable)?;
-    let sheets =
-        workbook.sheets_metadata().iter().filter(|found| found.typ == SheetType::WorkSheet);
-    let sheets = sheets.filter(|found| sheet.is_some() || found.visible == SheetVisible::Visible);
-    let names: Vec<_> = sheets.map(|found| found.name.clone()).collect();
-    let name = names
-        .iter()
-        .find(|name| sheet.is_none_or(|wanted| name.to_lowercase() == wanted.to_lowercase()));
-    let name = name.ok_or_else(|| {
-        Error::input(format!("there is no such sheet; there are: {}", names.join(", ")))
-    })?;
+    let (name, remark) = choose_sheet(&mut workbook, sheet)?;
+    let name = &name;
     let mut cells = workbook.worksheet_cells_reader(name).map_err(unreadable)?;
     let (mut text, mut spans, mut line, mut fault) = (String::new(), Vec::new(), 0, None);
     loop {
@@ -65,9 +112,7 @@ pub fn rows(file: File, sheet: Option<&str>, visit: Visit) -> Result<Option<Stri
             return Err(too_many_columns().at(format_args!("row {line} is out of order, or")));
         }
         if cell.formula.is_some() && cell.value == DataRef::Empty {
-            fault = Some(
-                "a formula has no saved value; open the workbook in a spreadsheet and save it",
-            );
+            fault = Some(NO_VALUE);
         }
         while spans.len() <= column {
             if !spans.is_empty() {
@@ -78,9 +123,7 @@ pub fn rows(file: File, sheet: Option<&str>, visit: Visit) -> Result<Option<Stri
         let mark = write_value(&cell.value, &mut text);
         spans[column] = Span { end: text.len(), mark, ..spans[column] };
     }
-    Ok((sheet.is_none() && names.len() > 1).then(|| {
-        format!("only the sheet {name:?} of {} is read; -SHEET names another", names.len())
-    }))
+    Ok(remark)
 }
 
 fn write_value(value: &DataRef, out: &mut String) -> Mark {

@@ -35,7 +35,7 @@ const KEEPER: &str = r#"
     folder=$1; shift
     trap '' INT
     while :; do
-        "$@" --dbpath "$folder" >>"$folder/log" 2>&1 </dev/null &
+        "$@" >>"$folder/log" 2>&1 </dev/null &
         read -r again
         kill $!; wait $!
         [ -n "$again" ] || break
@@ -44,24 +44,31 @@ const KEEPER: &str = r#"
 
 impl Mongod {
     pub fn start(arguments: &[&str]) -> Self {
-        Self::start_on(free_port(), arguments)
+        let stop_at_once = "--setParameter=shutdownTimeoutMillisForSignaledShutdown=0";
+        Self::start_program("mongod", &[&["--dbpath=.", stop_at_once], arguments].concat())
     }
 
-    pub fn start_on(port: u16, arguments: &[&str]) -> Self {
-        let folder = tempfile::Builder::new().prefix("mongod-").tempdir().unwrap().keep();
+    /// `program` is mongod, or the mongos beside it.
+    pub fn start_program(program: &str, arguments: &[&str]) -> Self {
+        let (port, folder) =
+            (free_port(), tempfile::Builder::new().prefix("mongod-").tempdir().unwrap().keep());
+        let mongod = std::path::absolute(
+            std::env::var("MONGOPIPE_MONGOD")
+                .expect("run the tests with scripts/test, or set MONGOPIPE_MONGOD"),
+        )
+        .unwrap();
         let keeper = Command::new("sh")
             .args(["-c", KEEPER, "keeper"])
             .arg(&folder)
-            .arg(
-                std::env::var("MONGOPIPE_MONGOD")
-                    .expect("run the tests with scripts/test, or set MONGOPIPE_MONGOD"),
-            )
-            .args(["--bind_ip=127.0.0.1", "--nounixsocket", &format!("--port={port}")])
+            .arg(if program == "mongod" { mongod } else { mongod.with_file_name(program) })
             .args([
+                "--bind_ip=127.0.0.1",
+                "--nounixsocket",
+                &format!("--port={port}"),
                 "--setParameter=enableTestCommands=1",
-                "--setParameter=shutdownTimeoutMillisForSignaledShutdown=0",
             ])
             .args(arguments)
+            .current_dir(&folder)
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
             .stderr(Stdio::null())
@@ -83,14 +90,18 @@ impl Mongod {
 
     /// A replica set whose first member becomes the primary.
     pub fn replica_set<const N: usize>(arguments: &[&str]) -> [Self; N] {
+        Self::named_set("rs", arguments)
+    }
+
+    pub fn named_set<const N: usize>(name: &str, arguments: &[&str]) -> [Self; N] {
         let members: [Self; N] =
-            std::array::from_fn(|_| Self::start(&[&["--replSet=rs"], arguments].concat()));
+            std::array::from_fn(|_| Self::start(&[&["--replSet", name], arguments].concat()));
         let hosts = members
             .iter()
             .zip(0..)
             .map(|(member, id)| doc! { "_id": id, "host": format!("127.0.0.1:{}", member.port) });
         let settings = doc! { "electionTimeoutMillis": 3000, "heartbeatIntervalMillis": 500 };
-        members[0].admin(doc! { "replSetInitiate": { "_id": "rs", "members": hosts.collect::<Vec<_>>(), "settings": settings } }).unwrap();
+        members[0].admin(doc! { "replSetInitiate": { "_id": name, "configsvr": arguments.contains(&"--configsvr"), "members": hosts.collect::<Vec<_>>(), "settings": settings } }).unwrap();
         eventually("there is a primary", || members.iter().any(Self::is_primary));
         members
     }
@@ -102,6 +113,12 @@ impl Mongod {
     /// Returns at once. The server is down for a moment.
     pub fn restart(&self) {
         std::io::Write::write_all(&mut self.keeper.stdin.as_ref().unwrap(), b"again\n").unwrap();
+    }
+
+    pub fn major_version(&self) -> i32 {
+        self.admin(doc! { "buildInfo": 1 }).unwrap().get_array("versionArray").unwrap()[0]
+            .as_i32()
+            .unwrap()
     }
 
     pub fn is_primary(&self) -> bool {

@@ -1,0 +1,146 @@
+//! Every verb through mongos, on a real cluster of two shards.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use crate::support::*;
+use crate::sync::{Pair, churn};
+
+/// The router is first, so that it stops first.
+fn cluster() -> [Mongod; 4] {
+    // A stream through mongos waits for each shard's clock, which an idle one moves only this often.
+    let member = |name, role| {
+        Mongod::named_set::<1>(
+            name,
+            &[
+                role,
+                "--wiredTigerCacheSizeGB=0.5",
+                "--setParameter=periodicNoopIntervalSecs=1",
+                "--setParameter=writePeriodicNoops=true",
+                "--setParameter=orphanCleanupDelaySecs=0",
+            ],
+        )
+    };
+    let ([config], [a], [b]) =
+        (member("config", "--configsvr"), member("a", "--shardsvr"), member("b", "--shardsvr"));
+    let router = Mongod::start_program(
+        "mongos",
+        &[
+            "--configdb",
+            &format!("config/127.0.0.1:{}", config.port),
+            "--setParameter=mongosShutdownTimeoutMillisForSignaledShutdown=0",
+        ],
+    );
+    for (name, shard) in [("a", &a), ("b", &b)] {
+        router
+            .admin(doc! { "addShard": format!("{name}/127.0.0.1:{}", shard.port), "name": name })
+            .unwrap();
+    }
+    router.admin(doc! { "balancerStop": 1 }).unwrap();
+    [router, a, b, config]
+}
+
+/// `c`, with the values of `key` from `middle` up on the shard b.
+fn sharded<'a>(router: &'a Mongod, key: &str, middle: i32) -> Place<'a> {
+    let p = Place::on(router);
+    let name = format!("{}.c", p.database);
+    router.admin(doc! { "enableSharding": &p.database, "primaryShard": "a" }).unwrap();
+    router.admin(doc! { "shardCollection": &name, "key": { key: 1 } }).unwrap();
+    router.admin(doc! { "split": &name, "middle": { key: middle } }).unwrap();
+    migrate(&p, key, middle, "b");
+    p
+}
+
+fn migrate(p: &Place, key: &str, value: i32, to: &str) {
+    eventually("the chunk moves", || {
+        p.server
+            .admin(
+                doc! { "moveChunk": format!("{}.c", p.database), "find": { key: value }, "to": to },
+            )
+            .is_ok()
+    });
+}
+
+fn sorted_ids(text: &str) -> Vec<i64> {
+    let mut ids: Vec<_> =
+        json_lines(text).iter().map(|document| document["_id"].as_i64().unwrap()).collect();
+    ids.sort_unstable();
+    ids
+}
+
+#[test]
+fn every_verb_on_two_shards() {
+    let [router, ..] = &cluster();
+    writes(&sharded(router, "k", 50));
+    reads(&sharded(router, "k", 50));
+    replication(sharded(router, "_id", 5000), sharded(router, "_id", 3000));
+}
+
+fn writes(p: &Place) {
+    p.run("put -C c '[{_id: 1, k: 1}, {_id: 2, k: 99}, {_id: 1, k: 1}]'").exits(5);
+    p.run("put -C c '[{_id: 1, k: 1}, {_id: 2, k: 99}]'").ok().counts(&[("inserted", 2)]);
+    p.run(r#"rule -C c 'PUT("MONGO", "-Q {} -UPDATE", "{$set: {v: 0}}") GET("MONGO", "-Q {v: 0} -COUNT")'"#).prints("2");
+    p.run("get -C c -Q '{k: 99}' -ONE -UPDATE '{$inc: {v: 1}}' -SDF")
+        .prints(r#"{"_id":2,"k":99,"v":1}"#);
+    p.write("in.json", lines(100, |n| format!("{{k: {n}, v: 7}}")));
+    p.run("import -C c -KEY k in.json").ok().counts(&[("upserted", 98), ("modified", 2)]);
+    p.run("import -C c -KEY k -MODE merge in.json")
+        .ok()
+        .counts(&[("matched", 100), ("modified", 0)]);
+    p.run("import -C c -DROP in.json").fails(2, "sharded");
+    p.run("import -C plain -DROP in.json").ok();
+    p.run("import -C c -KEY k -MODE delete in.json").ok().counts(&[("deleted", 100)]);
+    p.sh("mkdir in; mv in.json in; mongopipe ingest -C c -INPUTDIRECTORY in -OUTPUTDIRECTORY out -SETTLETIME 0 -ONCE").ok();
+    let _turn = monetdb::turn();
+    p.run(&format!("load -C c -TO {} -TABLE from_shards -CREATE", monetdb::url())).ok();
+    assert_eq!(
+        monetdb::sql("SELECT COUNT(*), SUM(k) FROM from_shards"),
+        serde_json::json!([[100, 4950]])
+    );
+}
+
+fn reads(p: &Place) {
+    const COUNT: i64 = 20_000;
+    p.write("in.json", lines(COUNT as usize, |n| format!("{{_id: {n}, k: {}}}", n % 100)));
+    p.run("import -C c in.json").ok();
+    p.sh("for k in 1 2 3; do mongopipe export -C c -PART $k/3 -OUT part$k -CHECKPOINT k$k & done; wait").ok();
+    let shares = [1, 2, 3].map(|part| p.read(&format!("part{part}")));
+    assert!(
+        shares.iter().all(|share| share.lines().count() > 6000)
+            && sorted_ids(&shares.concat()).into_iter().eq(0..COUNT)
+    );
+
+    // The export stalls on its pipe with its cursor open, while half of the documents move.
+    let watch = p.start_until("watch -C c -QTY 3", "watching");
+    let export = p.start("export -C c");
+    pause(500);
+    p.insert("c", [doc! { "_id": -1, "k": 60 }]);
+    migrate(p, "k", 60, "a");
+    p.insert("c", [doc! { "_id": -2, "k": 60 }]);
+    migrate(p, "k", 1, "b");
+    p.insert("c", [doc! { "_id": -3, "k": 1 }]);
+    assert!(sorted_ids(&export.wait().ok().stdout).into_iter().filter(|id| *id >= 0).eq(0..COUNT));
+    let events = json_lines(&watch.wait().ok().stdout);
+    assert!(
+        events.iter().map(|event| event["fullDocument"]["_id"].as_i64().unwrap()).eq([-1, -2, -3])
+    );
+}
+
+fn replication(from: Place, to: Place) {
+    from.fill(12_000);
+    let s = Pair { from, to };
+    let line = s.line(
+        "S.c,T.c",
+        "-CHECKPOINTCOLLECTION T.k -OVERLOADRETRY retryInterval=0.1 -RETRY retryInterval=0.1",
+    );
+    let stop = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        scope.spawn(|| churn(&s.from, 4, &stop));
+        let _stop = OnDrop(|| stop.store(true, Ordering::Relaxed));
+        let running = s.to.start_until(&line, "following");
+        migrate(&s.from, "_id", 6000, "a");
+        pause(2000);
+        running.signal("TERM").ok();
+    });
+    s.to.run(&format!("{line} -ONCE")).ok();
+    s.assert_equal("c");
+}
