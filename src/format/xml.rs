@@ -120,13 +120,8 @@ impl Tree {
     }
 }
 
-fn malformed(error: impl std::fmt::Display) -> Error {
-    let cause = error.to_string();
-    Error::input(if cause.to_lowercase().contains("utf-8") {
-        NOT_UTF8.into()
-    } else {
-        format!("the XML is malformed: {cause}")
-    })
+fn malformed(cause: impl std::fmt::Display) -> Error {
+    Error::input(format!("the XML is malformed: {cause}"))
 }
 
 /// Shows `visit` each record and its line. Returns whether there was other text, outside them.
@@ -153,7 +148,15 @@ fn trees(
                 return Err(Error::input("one record runs past the limit of 128 MiB of text"));
             }
             let is_inside = !tree.open.is_empty();
-            match event.map_err(malformed)? {
+            let event = event.map_err(|error| match error {
+                quick_xml::Error::Encoding(_) => Error::input(NOT_UTF8),
+                quick_xml::Error::Io(cause) if cause.raw_os_error().is_some() => {
+                    Error::local(format!("cannot read: {cause}"))
+                }
+                quick_xml::Error::Io(cause) => Error::input(cause.to_string()),
+                other => malformed(other),
+            });
+            match event? {
                 Event::Start(_) if tree.open.len() + above.len() >= MAX_DEPTH => {
                     return Err(Error::input(Invalid::TooDeep.to_string()));
                 }

@@ -24,6 +24,7 @@ fn cluster() -> [Mongod; 4] {
         (member("config", "--configsvr"), member("a", "--shardsvr"), member("b", "--shardsvr"));
     let router = Mongod::start_program(
         "mongos",
+        server::free_port(),
         &[
             "--configdb",
             &format!("config/127.0.0.1:{}", config.port),

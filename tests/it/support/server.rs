@@ -44,14 +44,17 @@ const KEEPER: &str = r#"
 
 impl Mongod {
     pub fn start(arguments: &[&str]) -> Self {
+        Self::start_on(free_port(), arguments)
+    }
+
+    pub fn start_on(port: u16, arguments: &[&str]) -> Self {
         let stop_at_once = "--setParameter=shutdownTimeoutMillisForSignaledShutdown=0";
-        Self::start_program("mongod", &[&["--dbpath=.", stop_at_once], arguments].concat())
+        Self::start_program("mongod", port, &[&["--dbpath=.", stop_at_once], arguments].concat())
     }
 
     /// `program` is mongod, or the mongos beside it.
-    pub fn start_program(program: &str, arguments: &[&str]) -> Self {
-        let (port, folder) =
-            (free_port(), tempfile::Builder::new().prefix("mongod-").tempdir().unwrap().keep());
+    pub fn start_program(program: &str, port: u16, arguments: &[&str]) -> Self {
+        let folder = tempfile::Builder::new().prefix("mongod-").tempdir().unwrap().keep();
         let mongod = std::path::absolute(
             std::env::var("MONGOPIPE_MONGOD")
                 .expect("run the tests with scripts/test, or set MONGOPIPE_MONGOD"),
