@@ -298,8 +298,12 @@ impl std::fmt::Display for Line {
 }
 
 fn unknown(command: &Command, name: &str) -> Error {
-    let known: Vec<_> =
-        command.get_arguments().flat_map(names).filter(|known| known.len() > 1).collect();
+    let known: Vec<_> = command
+        .get_arguments()
+        .filter(|arg| !arg.is_hide_set() || name.len() > 4)
+        .flat_map(names)
+        .filter(|known| known.len() > 1)
+        .collect();
     let near = nearest(name, known).unwrap_or_default().to_uppercase();
     // mysql's `-pSECRET`, or a password that starts with a dash, must not be echoed.
     let is_a_slip =

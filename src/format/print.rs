@@ -14,8 +14,8 @@ pub trait Encoder: Send + 'static {
     fn finish(&mut self, _out: &mut Vec<u8>) {}
 
     /// What the user should hear of, at the end.
-    fn remark(&self) -> Option<String> {
-        None
+    fn remarks(&self) -> Vec<String> {
+        Vec::new()
     }
 }
 
@@ -28,8 +28,8 @@ impl Encoder for Box<dyn Encoder> {
         (**self).finish(out);
     }
 
-    fn remark(&self) -> Option<String> {
-        (**self).remark()
+    fn remarks(&self) -> Vec<String> {
+        (**self).remarks()
     }
 }
 

@@ -72,6 +72,7 @@ l2; ""q""",,,2024-01-31T00:00:00.000Z"#,
         expected[1].remove("n");
         assert_eq!(p.stored("copy"), expected);
     }
+    p.run("export -C c -FORMAT csv -f nme").prints("nme\n\"\"\n\"\"").says("has the field nme");
     p.run("export -C c -FORMAT csv -Q '{no: 1}'").prints("");
     p.run("export -C c -FORMAT csv -Q '{no: 1}' -f a,b").prints("a,b");
 }

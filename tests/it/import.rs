@@ -298,3 +298,11 @@ fn a_signal_ends_it_with_true_counts() {
     let ran = running.signal("TERM").exits(130);
     ran.counts(&[("inserted", p.count("c"))]);
 }
+
+#[test]
+fn no_part_of_a_broken_document_passes_for_a_record() {
+    let p = place();
+    p.write("in.json", "{\n \"a\":1\n \"sub\":[\n{\"x\":1},\n{\"x\":2}\n ]\n}\n{\"a\":2}\n");
+    p.run("import -C c in.json").exits(6).counts(&[("read", 2)]);
+    assert_eq!(p.bodies("c"), [doc! { "a": 2 }]);
+}

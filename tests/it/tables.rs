@@ -156,6 +156,9 @@ fn what_is_ambiguous_is_refused_before_any_write() {
         ("a,n\nx,5\ny,6\nTotal,11\n", "line 4"),
         ("a,n\n,kg\nx,5\ny,6\n", "\"kg\" on line 2"),
         ("x,5\ny,6\n", "-FIELDS"),
+        ("a;n\nx;1.234\ny;980\n", "-CULTURE"),
+        ("a,day\nx,25.01.24\n", "dd.MM.yy"),
+        ("Account,Checking\nCurrency,EUR\n\nDate,Amount\n2024-01-01,5\n", "line 1 or line 4"),
         ("a,b\nx,y,z\np,q,r\n", "-SKIPROWS"),
         ("a,b,a\n1,2,3\n", "both named a"),
     ] {
@@ -164,6 +167,8 @@ fn what_is_ambiguous_is_refused_before_any_write() {
     }
     import(&p, "t.csv", b"a,b\nx,y\nx,\xE9\n", "").fails(4, "line 3").says("-ENCODING");
     import(&p, "t.xml", b"<t>\n<r>\xE9</r></t>", "").fails(4, "line 2").says("-ENCODING");
+    import(&p, "t.csv", "a,d\nx,25.01.24\n", "-DATEFORMAT dd/MM/yy").fails(4, "not spelt as");
+    import(&p, "t.csv", "a,n\nx,1.5\n", "-CULTURE de-DE").fails(4, "not spelt as");
     import(&p, "t.csv", "a,b\n1,2\n", "-COLUMNTYPES bb=int").fails(2, "nearest is b");
     import(&p, "t.csv", "a,".repeat(20_000), "").fails(4, "16384 columns");
 }
@@ -177,6 +182,9 @@ fn a_type_belongs_to_the_column() {
         (&["12E3", "nan"], bson::bson!(["12E3", "nan"])),
         (&["+4930123", "5"], bson::bson!(["+4930123", "5"])),
         (&["1", "n/a", "NULL", "-", "2"], bson::bson!([1, null, null, null, 2])),
+        (&["1", "NA", "NA"], bson::bson!([1, null, null])),
+        (&["192.168.100.200", "10.0.0.1"], bson::bson!(["192.168.100.200", "10.0.0.1"])),
+        (&["(1)", "(2)"], bson::bson!(["(1)", "(2)"])),
         (&["x", "n/a"], bson::bson!(["x", "n/a"])),
         (&["1", "9007199254740995"], bson::bson!([1i64, 9_007_199_254_740_995i64])),
         (&["1", "2.5", "12E3"], bson::bson!([1.0, 2.5, 12000.0])),
@@ -241,6 +249,14 @@ fn names_nest_and_blanks_are_left_out() {
         p.bodies("c"),
         [doc! { "field0": 0, "a": { "x": 1 }, "No.": "n" }, doc! { "field0": 1, "b": "t" }]
     );
+    for (text, flags) in [
+        (",city\nTotal,Paris\n", ""),
+        ("# made, today\n,city\nTotal,Paris\n", ""),
+        (",city\nTotal,Paris\n", "--headerline"),
+    ] {
+        import(&p, "t.csv", text, flags).ok();
+        assert_eq!(p.bodies("c"), [doc! { "field0": "Total", "city": "Paris" }]);
+    }
     import(&p, "t.csv", "a,b\n1,\n", "-BLANKS null").ok();
     assert_eq!(p.bodies("c"), [doc! { "a": 1, "b": null }]);
     import(&p, "t.csv", "a.0,a.1,a.2\n,5,\n", "--headerline --ignoreBlanks --useArrayIndexFields")

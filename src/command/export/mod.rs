@@ -119,11 +119,11 @@ pub async fn run(export: Export) -> Result<()> {
     }
     fetched?;
     let count = output.count;
-    let remark = off_thread(move || {
-        let remark = output.finish()?;
-        resumable.map_or(Ok(()), Resumable::finish).map(|()| remark)
+    let remarks = off_thread(move || {
+        let remarks = output.finish()?;
+        resumable.map_or(Ok(()), Resumable::finish).map(|()| remarks)
     });
-    remark.await?.into_iter().for_each(trace::note);
+    remarks.await?.into_iter().for_each(trace::note);
     trace::note(format_args!(
         "exported {} in {:.1?}",
         plural(count, "document"),

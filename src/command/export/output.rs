@@ -165,16 +165,16 @@ impl Output {
     }
 
     /// Returns what the user should hear of.
-    pub fn finish(self) -> Result<Option<String>> {
+    pub fn finish(self) -> Result<Vec<String>> {
         let close = |printer: FilePrinter| {
             let (encoder, mut output) = printer.finish()?;
             let file = output
                 .end_frame()
                 .and_then(|file| file.flush().and_then(|()| file.try_clone()))
                 .cannot(WRITING)?;
-            Ok::<_, crate::error::Error>((encoder.remark(), file))
+            Ok::<_, crate::error::Error>((encoder.remarks(), file))
         };
-        let (mut remark, mut file) = close(self.printer)?;
+        let (mut remarks, mut file) = close(self.printer)?;
         let (destination, partial) = match self.way {
             Way::Direct(destination) => (destination, None),
             Way::Resumable { partial, path } => (Destination::open(Some(&path))?, Some(partial)),
@@ -187,7 +187,7 @@ impl Output {
             );
             file.rewind().cannot(USING_IT)?;
             dump::for_each(Box::new(&file), |_, document| printer.accept(document))?;
-            (remark, finished) = (close(printer)?.0, None);
+            (remarks, finished) = (close(printer)?.0, None);
         }
         if let Destination::File(replacement) = destination {
             replacement.finish(finished).cannot(WRITING)?;
@@ -195,6 +195,6 @@ impl Output {
         if let (Some(staged), None) = (&partial, finished) {
             std::fs::remove_file(staged).cannot(WRITING)?;
         }
-        Ok(remark)
+        Ok(remarks)
     }
 }

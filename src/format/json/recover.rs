@@ -20,6 +20,16 @@ pub fn end_of_record(text: &[u8], at_end: bool, indent: Option<usize>, enclosed:
             earlier @ Boundary::At(_) => earlier,
             _ => Boundary::At(text[..end].strip_suffix(b",").map_or(end, <[u8]>::len)),
         },
+        // Indented text closes each record, so what looked like the next may be a member that is not indented.
+        Boundary::At(end) if text[..end].contains(&b'\n') && !text[..end].ends_with(b"}") => {
+            match by_brackets(text, at_end, false) {
+                Boundary::At(later) => Boundary::At(later.max(end)),
+                Boundary::NeedMore if text.len() < crate::format::raw::MAX_DOCUMENT_BYTES => {
+                    Boundary::NeedMore
+                }
+                _ => Boundary::At(end),
+            }
+        }
         Boundary::Lost => by_brackets(text, at_end, enclosed),
         boundary => boundary,
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::convert::{self, Blanks, Conversion, Spelling, Type};
 use super::evidence::{Evidence, Example, Spot};
+use super::number::Point;
 use super::row::{Cell, MAX_COLUMNS, Mark, too_many_columns};
 use crate::error::{Error, Result, nearest, plural};
 use crate::format::raw::{self, kind};
@@ -43,6 +44,8 @@ pub struct Columns {
     /// The stored fields by their names in lower case.
     stored_names: HashMap<String, String>,
     file: Arc<str>,
+    /// Spreadsheets separate with semicolons where the comma is the decimal mark.
+    pub has_semicolons: bool,
     scratch: (String, Vec<u8>),
 }
 
@@ -61,6 +64,7 @@ impl Columns {
             by_name: HashMap::new(),
             stored_names,
             file: "".into(),
+            has_semicolons: false,
             scratch: Default::default(),
         }
     }
@@ -170,7 +174,8 @@ impl Columns {
                 )));
             }
         }
-        let commas_elsewhere = self.list.iter().any(|column| column.evidence.shows_decimal_comma());
+        let shows = |point| self.list.iter().any(|column| column.evidence.point() == Some(point));
+        let commas_elsewhere = shows(Point::Comma) || (self.has_semicolons && !shows(Point::Dot));
         let mut tidied = [0; 2];
         for column in &mut self.list {
             let name = &column.name;

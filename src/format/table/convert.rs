@@ -160,10 +160,11 @@ impl Spelling {
 
 /// What stands for "no value" outside a column of text.
 pub fn is_placeholder(text: &str) -> bool {
-    text.len() <= 4
-        && ["n/a", "#n/a", "null", "\\n", "-", "–", "—"]
-            .iter()
-            .any(|word| text.eq_ignore_ascii_case(word))
+    text == "NA"
+        || text.len() <= 4
+            && ["n/a", "#n/a", "null", "\\n", "-", "–", "—"]
+                .iter()
+                .any(|word| text.eq_ignore_ascii_case(word))
 }
 
 /// Whether a spreadsheet could take the text, less any guards, for a formula.

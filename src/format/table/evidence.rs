@@ -26,6 +26,11 @@ pub struct Example {
 }
 
 impl Example {
+    /// What stands between the parts of a date.
+    fn gap(&self) -> char {
+        self.text.chars().find(|letter| "/.-".contains(*letter)).unwrap_or('/')
+    }
+
     pub fn new(spot: Spot, text: &str) -> Self {
         Self { file: spot.file.clone(), line: spot.line, text: text.chars().take(40).collect() }
     }
@@ -111,6 +116,8 @@ pub struct Evidence {
     /// Day first, and month first.
     dates: Rivals,
     short_year: Option<Example>,
+    /// A number or date, but not as the user has said that they are spelt.
+    misspelt: Option<Example>,
     bools: u64,
     object_ids: u64,
     json: u64,
@@ -154,6 +161,11 @@ impl Evidence {
                 self.object_ids += 1
             }
             _ if is_json() => self.json += 1,
+            _ if (spelling.culture.is_some() || spelling.date_pattern.is_some())
+                && super::header::is_value(cell) =>
+            {
+                self.misspelt.get_or_insert_with(|| Example::new(spot, text));
+            }
             _ => {
                 self.words += 1;
                 self.keeps_text |= convert::has_guard(text) || text.contains(['\n', '\r']);
@@ -183,7 +195,10 @@ impl Evidence {
             }
             (_, None) => POINTS.map(read),
         };
-        self.keeps_text |= shapes.contains(&Some(Shape::Code));
+        // Someone who has stored `1.10` as text does not mean 1.1.
+        let has_kept_zero =
+            cell.mark == Mark::Text && plain == Some(Size::Double) && text.ends_with('0');
+        self.keeps_text |= has_kept_zero || shapes.contains(&Some(Shape::Code));
         for (reading, shape) in self.numbers.readings.iter_mut().zip(shapes) {
             reading.count_number(shape, spot, text);
         }
@@ -239,17 +254,20 @@ impl Evidence {
         self.numbers.readings[self.numbers.best().0].size <= Size::Int53
     }
 
-    /// Whether this column's numbers can only have a decimal comma.
-    pub fn shows_decimal_comma(&self) -> bool {
-        !self.keeps_text
-            && self.numbers.best().0 == 1
-            && self.numbers.readings[1].fitting == self.filled
+    /// The decimal mark that this column's numbers can only have.
+    pub fn point(&self) -> Option<Point> {
+        let [dot, comma] =
+            self.numbers.readings.each_ref().map(|reading| reading.fitting == self.filled);
+        (!self.keeps_text && dot != comma).then_some(if dot { Point::Dot } else { Point::Comma })
     }
 
     /// The type that the cells have, or why there is no telling.
     pub fn infer(&self) -> Result<Type, String> {
         let numbers = &self.numbers.readings[self.numbers.best().0];
         let dates = &self.dates.readings[self.dates.best().0];
+        if let Some(cell) = self.misspelt.as_ref().filter(|_| self.words == 0 && !self.keeps_text) {
+            return Err(format!("has {cell}, which is not spelt as -CULTURE or -DATEFORMAT says"));
+        }
         let (target, reading, what) = match self.filled {
             _ if self.is_empty() || self.is_surely_text() => return Ok(Type::Text),
             all if all == self.bools => return Ok(Type::Bool),
@@ -288,7 +306,7 @@ impl Evidence {
         Err(format!("holds {what}, but also {}{more}", shown.join(", ")))
     }
 
-    /// The spelling of a column of this type. `commas_elsewhere` says that another column has decimal commas.
+    /// The spelling of a column of this type. `commas_elsewhere` says that the rest of the file suggests decimal commas.
     pub fn settle(
         &self,
         target: Type,
@@ -307,10 +325,12 @@ impl Evidence {
                 ))
             }
             (.., Some(cell)) if is_free_date => Err(format!(
-                "has {cell}, a date with no century; give its pattern, as in -DATEFORMAT dd/MM/yy"
+                "has {cell}, a date with no century; give its pattern, as in -DATEFORMAT dd{0}MM{0}yy",
+                cell.gap()
             )),
             (_, Some(cell), _) if is_free_date => Err(format!(
-                "has {cell}, where the day or the month could be first; say which, as in -DATEFORMAT dd/MM/yyyy or -CULTURE en-US"
+                "has {cell}, where the day or the month could be first; say which, with -CULTURE, or as in -DATEFORMAT dd{0}MM{0}yyyy or MM{0}dd{0}yyyy",
+                cell.gap()
             )),
             _ => Ok(Conversion { target, point: POINTS[point], order: ORDERS[order], is_stated }),
         }

@@ -20,7 +20,7 @@ pub enum Header {
     Absent(Vec<String>),
 }
 
-fn is_value(cell: Cell) -> bool {
+pub fn is_value(cell: Cell) -> bool {
     let text = cell.trimmed();
     convert::truth(text).is_some()
         || [Point::Dot, Point::Comma].iter().any(|point| {
@@ -39,7 +39,7 @@ fn filled(row: Row) -> usize {
 /// Whether `row` has a name for each column that most of the last rows fill. The first column
 /// may go without, as the index does that pandas and R write.
 fn covers(row: Row, below: &[Row]) -> bool {
-    let is_named = |index: usize| !row.cell(index).is_blank() || (index == 0 && filled(row) > 1);
+    let is_named = |index: usize| !row.cell(index).is_blank() || index == 0;
     let last = &below[below.len().saturating_sub(5)..];
     let covered = last.iter().filter(|data| {
         data.cells().enumerate().all(|(index, cell)| cell.is_blank() || is_named(index))
@@ -52,6 +52,7 @@ pub fn find(rows: &[Row], header: &Header) -> Result<usize> {
     let is_label = |index: usize| {
         let first = rows[index].cell(0).trimmed();
         first.ends_with(':')
+            || first.starts_with("# ") && !first.starts_with("# of")
             || (first.starts_with('#')
                 && filled(rows[index]) == 1
                 && rows[index].spans.len() < rows[rows.len() - 1].spans.len())
@@ -59,6 +60,13 @@ pub fn find(rows: &[Row], header: &Header) -> Result<usize> {
     let is_set_apart =
         |index: usize| rows.get(index + 1).is_some_and(|next| next.line > rows[index].line + 1);
     let is_wordy = |index: &usize| !rows[*index].cells().any(is_value);
+    // mongoimport takes the first line, so there only a line that is plainly no part of the table is a title.
+    if *header == Header::Present
+        && !is_set_apart(0)
+        && rows.get(1).is_none_or(|next| rows[0].spans.len() >= next.spans.len())
+    {
+        return Ok(0);
+    }
     let mut candidates = (0..rows.len().min(SAMPLE_ROWS / 2)).filter(|index| {
         covers(rows[*index], &rows[index + 1..])
             && (!is_label(*index) || rows[*index].cells().all(|cell| cell.trimmed().ends_with(':')))
@@ -84,6 +92,24 @@ pub fn find(rows: &[Row], header: &Header) -> Result<usize> {
                 .then("If there is none, name the columns with -FIELDS. If there is, give -HEADERLINE, with -SKIPROWS for any lines above it"));
         }
     };
+    let has_values = |index: usize| rows.get(index).is_some_and(|row| row.cells().any(is_value));
+    let follows_preamble = |index: &usize| {
+        is_set_apart(index - 1)
+            && is_wordy(index)
+            && has_values(index + 1)
+            && rows[*index].text != rows[found].text
+            && !(found..*index).any(has_values)
+    };
+    if let Some(later) = (found + 1..rows.len().min(SAMPLE_ROWS / 2))
+        .find(follows_preamble)
+        .filter(|_| *header == Header::Find)
+    {
+        return Err(Error::input(format!(
+            "line {} or line {} could be the header",
+            rows[found].line, rows[later].line
+        ))
+        .then("-HEADERLINE takes the first, and -SKIPROWS passes over lines"));
+    }
     let width = filled(rows[found]);
     let is_title = |index: &usize| {
         filled(rows[*index]) < 2

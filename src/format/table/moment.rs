@@ -226,7 +226,7 @@ pub struct Pattern(String);
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error(
-    "expected a pattern with a year, a month and a day, such as dd.MM.yyyy HH:mm, %d.%m.%Y or 02.01.2006"
+    "expected a pattern with a year, a month (MM; mm is minutes) and a day, such as dd.MM.yyyy HH:mm, %d.%m.%Y or 02.01.2006"
 )]
 pub struct NotAPattern;
 

@@ -42,6 +42,9 @@ pub enum Shape {
 /// Reads `text` and leaves it in `clean` as Rust's parsers take it.
 pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
     clean.clear();
+    if point == Point::Comma && text.parse::<std::net::Ipv4Addr>().is_ok() {
+        return None;
+    }
     let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
     let negated = text.strip_prefix(['-', '−']).or(text.strip_suffix('-')).or(bracketed);
     let has_plus = negated.is_none() && text.starts_with('+');
@@ -91,8 +94,10 @@ pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
     let Some(size) = size_of(clean, is_integer).filter(|_| !is_code) else {
         return Some(Shape::Code);
     };
-    let could_be_a_code =
-        fraction.is_none() && exponent.is_some_and(|exponent| !exponent.starts_with(['-', '+']));
+    // `(1)` may be a footnote, and `5-` a range.
+    let has_odd_sign = negated.is_some() && !text.starts_with(['-', '−']);
+    let could_be_a_code = fraction.is_none()
+        && (has_odd_sign || exponent.is_some_and(|exponent| !exponent.starts_with(['-', '+'])));
     Some(if could_be_a_code { Shape::Weak(size) } else { Shape::Number(size) })
 }
 

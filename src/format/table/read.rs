@@ -244,6 +244,16 @@ pub fn survey(
         let places = match &mut places {
             Some(places) => places,
             None => {
+                columns.has_semicolons |= row.spans.get(1).is_some_and(|second| {
+                    row.text[..second.start].trim_end_matches(['"', ' ']).ends_with(';')
+                });
+                if let Some((_, name, _)) = shape.fields.iter().find(|(_, name, _)| {
+                    !layout.numbers_are_indexes && name.split('.').skip(1).any(|key| key == "0")
+                }) {
+                    remark(format!(
+                        "the column {name} makes a field named 0; `import --useArrayIndexFields` makes an array"
+                    ));
+                }
                 let (mut nest, mut found) = (Nest::default(), Vec::new());
                 for &(place, ref name, ref stated) in &shape.fields {
                     let stored = columns.as_stored(name).to_owned();
@@ -267,7 +277,11 @@ pub fn survey(
             let is_total = ["total", "total:", "totals", "grand total"]
                 .iter()
                 .any(|word| row.cell(place).trimmed().eq_ignore_ascii_case(word));
-            if is_total && places.len() > 1 && totals.len() < 2 && !columns.is_stated(column) {
+            if is_total
+                && row.cells().any(header::is_value)
+                && totals.len() < 2
+                && !columns.is_stated(column)
+            {
                 totals.push(row.line);
             }
         }

@@ -18,6 +18,8 @@ pub enum Mark {
     Quoted,
     /// Quoted, and holding doubled quotes.
     Escaped,
+    /// A workbook's text.
+    Text,
     /// A workbook's number or date, spelt here in the clean way whatever the culture.
     Native,
 }

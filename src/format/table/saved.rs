@@ -9,7 +9,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::spool::USING_IT;
 
 /// A workbook's cells are never [`Mark::Escaped`].
-const MARKS: [Mark; 3] = [Mark::Bare, Mark::Quoted, Mark::Native];
+const MARKS: [Mark; 3] = [Mark::Bare, Mark::Text, Mark::Native];
 
 #[derive(Default)]
 pub struct SavedRows {

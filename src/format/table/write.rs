@@ -22,6 +22,8 @@ pub struct CsvEncoder {
     flattener: Flattener,
     cells: CellWriter,
     header_is_due: bool,
+    /// Whether any document has had each column.
+    is_used: Vec<bool>,
 }
 
 struct CellWriter {
@@ -42,6 +44,7 @@ impl CsvEncoder {
             special.contains(&(byte as u8)) || byte == usize::from(form.separator)
         });
         Self {
+            is_used: vec![written > 0; flattener.names().len()],
             flattener,
             cells: CellWriter { form, is_special, json: Vec::new(), guarded: 0 },
             header_is_due: form.has_header && written == 0,
@@ -71,11 +74,17 @@ impl Encoder for CsvEncoder {
         if self.flattener.names().is_empty() {
             return Ok(());
         }
-        for cell in self.flattener.cells(document)?.iter() {
+        let start = out.len();
+        for (cell, is_used) in self.flattener.cells(document)?.iter().zip(&mut self.is_used) {
             if let Some(value) = cell {
+                *is_used = true;
                 self.cells.value(value, out).map_err(|cause| cause.in_document(document))?;
             }
             out.push(self.cells.form.separator);
+        }
+        // An empty line would be no row to its reader.
+        if out.len() == start + 1 {
+            out.splice(start..start, *b"\"\"");
         }
         end_row(out);
         Ok(())
@@ -85,9 +94,15 @@ impl Encoder for CsvEncoder {
         self.header(out);
     }
 
-    fn remark(&self) -> Option<String> {
+    fn remarks(&self) -> Vec<String> {
         let cells = crate::error::plural(self.cells.guarded, "cell");
-        (self.cells.guarded > 0).then(|| format!("in {cells}, text that a spreadsheet would run gains a ' before it; -RAWTEXT leaves it out"))
+        let guarded = (self.cells.guarded > 0).then(|| format!("in {cells}, text that a spreadsheet would run gains a ' before it; -RAWTEXT leaves it out"));
+        let unused =
+            self.flattener.names().iter().zip(&self.is_used).filter(|(_, is_used)| !**is_used);
+        unused
+            .map(|(name, _)| format!("no exported document has the field {name}"))
+            .chain(guarded)
+            .collect()
     }
 }
 

@@ -149,7 +149,7 @@ fn write_value(value: &DataRef, out: &mut String) -> Mark {
         DataRef::Int(_) | DataRef::Float(_) | DataRef::DateTime(_) | DataRef::DateTimeIso(_) => {
             Mark::Native
         }
-        _ => Mark::Quoted,
+        _ => Mark::Text,
     }
 }
 
