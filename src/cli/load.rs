@@ -54,7 +54,7 @@ struct TableFlags {
     /// Let -TRUNCATE leave the table empty
     #[arg(long)]
     allowempty: bool,
-    /// Default: columns match paths by name, with _ for .
+    /// Default: columns match paths by name, with _ for each dot
     #[arg(long, value_name = "COLUMN=PATH,…")]
     map: Vec<String>,
     /// Pass the text of these columns on unconverted
@@ -195,6 +195,20 @@ impl LoadFlags {
         if flags.to.is_none() && flags.script.is_none() && !flags.dryrun {
             return Err(Error::usage(
                 "name the server with -TO, as in monetdb://user@localhost/database",
+            ));
+        }
+        let is_word = |text: &str| {
+            !text.is_empty() && text.chars().all(|letter| letter.is_alphanumeric() || letter == '_')
+        };
+        if !flags.quoteall
+            && flags.schema.is_none()
+            && flags
+                .table
+                .split_once('.')
+                .is_some_and(|(schema, table)| is_word(schema) && is_word(table))
+        {
+            return Err(Error::usage(
+                "name the schema with -SCHEMA; -QUOTEALL takes a dot as part of the table's name",
             ));
         }
         let fold = |name: &String| if flags.quoteall { name.clone() } else { name.to_lowercase() };

@@ -81,7 +81,9 @@ impl SelectionFlags {
                 "the selection must be an array with at least one selected item",
             ));
         }
-        Ok(Some(Selection(items)))
+        let selection = Selection(items);
+        selection.check().map_err(|cause| Error::usage(cause).at("the selection"))?;
+        Ok(Some(selection))
     }
 
     fn item(&self, item: Value, friendly_name: &str) -> Result<Option<Item>, String> {

@@ -3,6 +3,7 @@
 
 use jiff::civil::{DateTime, Time};
 use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
 
 use super::sql::{Column, Delimiters};
 use crate::format::date::{self, FOUR_DIGIT_YEARS};
@@ -120,8 +121,8 @@ fn as_double(value: Value) -> Option<f64> {
     }
 }
 
-/// A date, or ISO 8601 text, as a clock in UTC.
-fn as_clock(value: Value) -> Option<DateTime> {
+/// A date, or ISO 8601 text, as a clock in UTC. Text with no offset is in `zone`.
+fn as_clock(value: Value, zone: &TimeZone) -> Option<DateTime> {
     if value.kind == kind::DATE {
         return date::clock_of(
             Some(i64::from_le_bytes(value.fixed()))
@@ -131,13 +132,11 @@ fn as_clock(value: Value) -> Option<DateTime> {
     let pieces = Pieces::parse(value.as_str()?)
         .ok()
         .filter(|pieces| pieces.time_zone_annotation().is_none())?;
-    let offset = pieces.to_numeric_offset().map_or(0, |offset| offset.seconds());
-    pieces
-        .date()
-        .to_datetime(pieces.time().unwrap_or(Time::midnight()))
-        .checked_sub(jiff::SignedDuration::from_secs(offset.into()))
-        .ok()
-        .filter(|clock| clock.year() >= 0)
+    let zone = pieces.to_numeric_offset().map_or_else(|| zone.clone(), TimeZone::fixed);
+    let instant = zone
+        .to_timestamp(pieces.date().to_datetime(pieces.time().unwrap_or(Time::midnight())))
+        .ok()?;
+    Some(TimeZone::UTC.to_datetime(instant)).filter(|clock| clock.year() >= 0)
 }
 
 fn has_decimals(time: Time, decimals: u32) -> bool {
@@ -147,16 +146,22 @@ fn has_decimals(time: Time, decimals: u32) -> bool {
 pub struct CellWriter {
     delimiters: Delimiters,
     needs_escape: [bool; 256],
+    zone: TimeZone,
     scratch: Vec<u8>,
 }
 
 impl CellWriter {
-    pub fn new(delimiters: Delimiters) -> Self {
+    pub fn new(delimiters: Delimiters, zone: TimeZone) -> Self {
         // With no `;` in the data, it could not run as SQL even if the server gave up on the COPY before it.
         let needs_escape = std::array::from_fn(|byte| {
             byte < 0x20 || [b'\\', b';', delimiters.enclosure].contains(&(byte as u8))
         });
-        Self { delimiters, needs_escape, scratch: Vec::new() }
+        Self { delimiters, needs_escape, zone, scratch: Vec::new() }
+    }
+
+    #[inline]
+    pub fn separator(&self) -> &[u8] {
+        self.delimiters.separator.as_bytes()
     }
 
     pub fn null(&self, out: &mut Vec<u8>) {
@@ -245,20 +250,28 @@ impl CellWriter {
                 self.bare(if truth { "true" } else { "false" }, out)
             }
             Target::Timestamp { decimals, is_zoned } => {
-                let clock = as_clock(value).filter(|clock| has_decimals(clock.time(), decimals))?;
+                let clock = as_clock(value, &self.zone)
+                    .filter(|clock| has_decimals(clock.time(), decimals))?;
                 self.enclosed(
                     format!("{clock}{}", if is_zoned { "+00:00" } else { "" }).as_bytes(),
                     out,
                 )
             }
-            Target::Date => self.enclosed(
-                as_clock(value)
-                    .filter(|clock| clock.time() == Time::midnight())?
-                    .date()
-                    .to_string()
-                    .as_bytes(),
-                out,
-            ),
+            Target::Date => {
+                let clock = as_clock(value, &self.zone)?;
+                let local = TimeZone::UTC
+                    .to_timestamp(clock)
+                    .map_or(clock, |instant| self.zone.to_datetime(instant));
+                self.enclosed(
+                    [local, clock]
+                        .iter()
+                        .find(|clock| clock.time() == Time::midnight())?
+                        .date()
+                        .to_string()
+                        .as_bytes(),
+                    out,
+                )
+            }
             Target::Time { decimals } => {
                 let time = value
                     .as_str()

@@ -1,7 +1,7 @@
 //! Bulk loading into MonetDB: `schema` proposes a table, `rows` turns documents into `COPY`
 //! data with the help of `cell`, and `link` sends it.
 
-mod cell;
+pub mod cell;
 pub mod link;
 pub mod rows;
 pub mod schema;

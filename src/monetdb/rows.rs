@@ -1,7 +1,7 @@
 //! Documents as rows of `COPY` data, gathered into chunks.
 
 use super::cell::{CellWriter, Target};
-use super::sql::{Column, Delimiters};
+use super::sql::Column;
 use crate::batch::{Batch, Origin};
 use crate::error::{Error, Result, nearest};
 use crate::format::json::describe;
@@ -29,7 +29,8 @@ pub struct Encoder {
     /// The columns that no path is mapped to.
     is_unmapped: Vec<bool>,
     cells: CellWriter,
-    separator: String,
+    /// Whether any document has had each mapped path.
+    is_used: Vec<bool>,
     keeps_documents: bool,
     chunks: Vec<Chunk>,
     /// For each column, the path that has a value in the current document.
@@ -74,7 +75,7 @@ impl Encoder {
         columns: Vec<Column>,
         map: &[(String, String)],
         verbatim: &[String],
-        delimiters: &Delimiters,
+        cells: CellWriter,
         keeps_documents: bool,
     ) -> Result<Self> {
         let mut targets: Vec<_> = columns.iter().map(Target::of).collect();
@@ -106,8 +107,8 @@ impl Encoder {
             paths,
             columns_of_paths,
             is_unmapped,
-            cells: CellWriter::new(delimiters.clone()),
-            separator: delimiters.separator.clone(),
+            cells,
+            is_used: vec![false; map.len()],
             keeps_documents,
             chunks: Vec::new(),
             left_out: Vec::new(),
@@ -120,6 +121,10 @@ impl Encoder {
         self.columns_of_paths
             .extend(cells.names()[known..].iter().map(|path| find_column(&self.columns, path)));
         self.sources.fill(None);
+        self.is_used
+            .iter_mut()
+            .zip(cells.iter())
+            .for_each(|(is_used, value)| *is_used |= value.is_some());
         for (path, value) in cells.iter().enumerate() {
             match (value, self.columns_of_paths[path]) {
                 (None, _) => {}
@@ -173,10 +178,10 @@ impl Encoder {
             if !fits {
                 data.truncate(ends.last().copied().unwrap_or(0));
                 let what = value.map_or("a missing or null value".into(), describe);
-                let remedy = if matches!(self.targets[index], Target::Unknown) {
-                    "; give it as text, with -FORMATOK"
-                } else {
-                    ""
+                let remedy = match self.targets[index] {
+                    Target::Unknown => "; give it as text, with -FORMATOK",
+                    Target::Real => "; -FORMATOK lets the server round it",
+                    _ => "",
                 };
                 return Err(Misfit::Row(format!(
                     "{what} does not fit the column {} ({}{}){remedy}",
@@ -185,9 +190,9 @@ impl Encoder {
                     if column.is_nullable { "" } else { " NOT NULL" }
                 )));
             }
-            data.extend_from_slice(self.separator.as_bytes());
+            data.extend_from_slice(self.cells.separator());
         }
-        data.truncate(data.len() - self.separator.len());
+        data.truncate(data.len() - self.cells.separator().len());
         data.push(b'\n');
         ends.push(data.len());
         if self.keeps_documents {
@@ -204,6 +209,17 @@ impl Encoder {
             (count + chunk.ends.len(), bytes + chunk.data.len() + chunk.documents.size())
         });
         count >= rows || bytes >= BYTES || self.chunks.len() >= SORTS_OF_ROW
+    }
+
+    /// The mapped paths that no document has had.
+    pub fn unused_paths(&self) -> Vec<&str> {
+        self.paths
+            .names()
+            .iter()
+            .zip(&self.is_used)
+            .filter(|(_, is_used)| !**is_used)
+            .map(|(path, _)| path.as_str())
+            .collect()
     }
 
     pub fn take(&mut self) -> impl Iterator<Item = Chunk> + use<> {

@@ -36,7 +36,11 @@ impl Collection {
     }
 
     pub fn allows_transactions(&self) -> bool {
-        !self.is_time_series() && !raw::get(self.options(), "capped").is_some_and(Value::is_true)
+        !self.is_time_series() && !self.is_capped()
+    }
+
+    pub fn is_capped(&self) -> bool {
+        raw::get(self.options(), "capped").is_some_and(Value::is_true)
     }
 }
 

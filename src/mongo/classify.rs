@@ -14,6 +14,7 @@ pub mod code {
     pub const NO_MATCHING_DOCUMENT: i32 = 47;
     pub const INVALID_OPTIONS: i32 = 72;
     pub const WRITE_CONFLICT: i32 = 112;
+    pub const FAILED_VALIDATION: i32 = 121;
     pub const CURSOR_KILLED: i32 = 237;
     pub const SNAPSHOT_TOO_OLD: i32 = 239;
     pub const SNAPSHOT_UNAVAILABLE: i32 = 246;

@@ -109,6 +109,12 @@ fn a_selection_makes_readings() {
     );
     assert!(p.read("out/failed/c.json.rejects.jsonl").contains(r#""record":{"at":"never""#));
 
+    p.write("in/e.xml", r#"<r><row t="2020-01-01"><tag>10</tag><tag>20</tag></row></r>"#);
+    let selection =
+        ["tag[1]", "typo"].map(|field| json!({ "valueField": field, "indexField": "@t" }));
+    configured(&p, json!({ "selection": selection })).ok().says("no value for in.typo");
+    assert_eq!(p.bodies("c"), [reading("in.tag(1)", "2020-01-01T00:00:00Z", 10)]);
+
     p.write("in/d.xml", r#"<values><value at="2020-08-10T12:10:46.0928791Z"><value unit="bar">1.5</value><other>03/04/2020</other></value></values>"#);
     configured(&p, json!({ "defaultStreamIdPattern": "{ValueField}!", "selection": [{ "valueField": "./values/value/value", "indexField": "@at" }] })).ok();
     assert_eq!(p.bodies("c"), [reading("./values/value/value!", "2020-08-10T12:10:46.092Z", 1.5)]);
@@ -124,6 +130,11 @@ fn a_wrong_configuration_moves_nothing() {
         (json!({ "hasHeader": true, "timeZone": "Mars/Base" }), "time zone"),
         (json!({ "hasHeader": true, "purgeDelay": 10 }), "days.hours"),
         (json!({ "selection": [{ "valueField": "a" }] }), "indexField"),
+        (json!({ "selection": [{ "valueField": "$.a[?(@.b)]", "indexField": "t" }] }), "filters"),
+        (
+            json!({ "selection": [{ "valueField": "$.a[*].v", "indexField": "$.t" }] }),
+            "outside the records",
+        ),
     ] {
         configured(&p, settings).fails(2, cause);
     }

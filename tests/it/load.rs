@@ -172,6 +172,14 @@ fn columns_match_by_name_or_by_map() {
         ])
     );
     assert!(p.read("log").contains("COMMIT;\n-- ok") && !p.read("log").contains("\"x\""));
+    load(&p, "in.csv -TABLE people -TRUNCATE -MAP id=ID,zip=Zip").fails(4, "no record has Zip");
+    sql("CREATE TABLE zoned (n INT, t TIMESTAMP, d DATE)");
+    p.write("z.csv", "n,t,d\n007,2020-01-02 03:04:05.123456,2020-02-03\n");
+    load(&p, "z.csv -TABLE zoned -TIMEZONE Europe/Berlin").ok();
+    assert_eq!(
+        sql("SELECT * FROM zoned"),
+        json!([[7, "2020-01-02 02:04:05.123456", "2020-02-03"]])
+    );
     load(&p, "-C c -TABLE nope").fails(2, "-CREATE");
     p.run(&format!("load -C c -TABLE people -TO {}", url().replace("secret", "Zebra")))
         .exits(3)

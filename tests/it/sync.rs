@@ -85,8 +85,7 @@ fn load_then_catch_up() {
         update(2, bson::bson!({ "only": true }));
         s.from.delete("c", doc! { "_id": 3 });
         s.from.insert("c", [doc! { "_id": 3, "u": 33 }]);
-        s.from.insert("fresh", [doc! { "_id": { "a": 1 } }]);
-        s.once("S.%,T.%", &flags).ok().counts(&[("loaded", 0), ("events", 6)]);
+        s.once("S.%,T.%", &flags).ok().counts(&[("loaded", 0), ("events", 5)]);
         s.assert_equal("c");
         update(
             4,
@@ -95,6 +94,10 @@ fn load_then_catch_up() {
         for (id, u) in [(5, 99), (6, 5), (5, 6)] {
             update(id, bson::bson!({ "$set": { "u": u } }));
         }
+        s.once("S.%,T.%", &flags).ok();
+        s.assert_equal("c");
+        s.from.insert("fresh", [doc! { "_id": { "a": 1 } }]);
+        s.to.command(doc! { "drop": "c" });
         s.once("S.%,T.%", &flags).ok();
         s.assert_equal("c");
         s.assert_equal("fresh");
@@ -342,4 +345,23 @@ fn faults_and_kills_leave_an_equal_copy() {
     survives_faults("", "-CHECKPOINTCOLLECTION T.k", 1);
     survives_faults("&retryWrites=false", "-CHECKPOINTCOLLECTION T.k", 2);
     survives_faults("&retryWrites=false", "-CHECKPOINT k", 3);
+}
+
+#[test]
+fn new_capped_and_expiring_collections() {
+    let s = pair();
+    s.from.command(doc! { "create": "capped", "capped": true, "size": 10_000, "max": 3 });
+    s.from.insert("capped", [9, 3, 7].map(|id| doc! { "_id": id }));
+    s.from.command(doc! { "createIndexes": "c", "indexes": [{ "key": { "at": 1 }, "name": "at", "expireAfterSeconds": 5 }] });
+    s.from.fill(1);
+    let running =
+        s.to.start_until(&s.line("S.%,T.%", "-CREATE -CHECKPOINTCOLLECTION T.k"), "following");
+    eventually("the indexes are made", || s.to.index_names("c").len() == 2);
+    s.to.delete("c", doc! {});
+    s.from.update("c", doc! {}, doc! { "$set": { "a": 1 } });
+    s.from.insert("capped", [doc! { "_id": 1 }]);
+    s.from.insert("new", [doc! { "_id": 1 }]);
+    eventually("the new one is picked up", || s.to.count("new") == 1);
+    running.signal("TERM").ok();
+    ["c", "capped", "new"].into_iter().for_each(|collection| s.assert_equal(collection));
 }

@@ -45,17 +45,20 @@ pub struct Selection(pub Vec<Item>);
 
 impl Field {
     pub fn new(spelt: String, stated: Option<Type>) -> Self {
+        Self { paths: Self::paths(&spelt), spelt, stated }
+    }
+
+    fn paths(spelt: &str) -> Vec<Path> {
         let steps = spelt.parse::<Path>().map(|path| path.0).unwrap_or_default();
         let below_records =
             steps.iter().rposition(|step| step.test == Test::Any).map(|last| last + 1);
         let starts = [Some(0), below_records.or(spelt.starts_with(['/', '.']).then_some(2))];
-        let paths = starts
+        starts
             .into_iter()
             .flatten()
             .filter(|start| *start < steps.len())
             .map(|start| Path(steps[start..].to_vec()))
-            .collect();
-        Self { spelt, paths, stated }
+            .collect()
     }
 
     pub fn is_column_number(&self) -> bool {
@@ -219,6 +222,43 @@ impl Item {
 }
 
 impl Selection {
+    /// Refuses paths that could only ever find the wrong value, or none.
+    pub fn check(&self) -> Result<(), String> {
+        let is_rooted = |field: &&Field| {
+            ["$.", "$[", "/", "./"].iter().any(|start| field.spelt.starts_with(start))
+        };
+        let records = self.fields().find_map(Field::records);
+        for field in self.fields().filter(is_rooted) {
+            field.spelt.parse::<Path>().map_err(|error| format!("{}: {error}", field.spelt))?;
+            if field.spelt.starts_with('$') && field.records() != records {
+                return Err(format!(
+                    "{} is outside the records that a path with * names; all the fields must be inside one record",
+                    field.spelt
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    /// The same, with `tag[1]` read as XPath has it: from 1.
+    pub fn for_xml(&self) -> Self {
+        let mut selection = self.clone();
+        for item in &mut selection.0 {
+            let mut fields = match &mut item.values {
+                Values::One(field) => vec![field],
+                Values::Named(fields) => fields.iter_mut().map(|(_, field)| field).collect(),
+            };
+            if let Time::Text(field) | Time::Epoch(field, _) = &mut item.time {
+                fields.push(field);
+            }
+            fields
+                .into_iter()
+                .filter(|field| field.spelt.ends_with(']') && !field.spelt.contains(['/', '$']))
+                .for_each(|field| field.paths = Field::paths(&format!("./{}", field.spelt)));
+        }
+        selection
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = &Field> {
         self.0.iter().flat_map(|item| {
             let time = if let Time::Text(field) | Time::Epoch(field, _) = &item.time {
@@ -237,10 +277,17 @@ impl Selection {
             if !reading.layout.picked.contains(&field.spelt) {
                 reading.layout.picked.push(field.spelt.clone());
             }
-            // A column that is wanted in two types is read as text, and converted for each.
-            let is_disputed = self
+            // A column that is wanted in two types is read as it is, and converted for each.
+            let mut wishes = self
                 .fields()
-                .any(|other| other.spelt == field.spelt && other.stated != field.stated);
+                .filter(|other| other.spelt == field.spelt)
+                .map(|other| other.stated.clone());
+            let stated = wishes
+                .try_fold(field.stated.clone(), |agreed, wish| {
+                    Some(if wish == agreed { wish } else { wish.and(Some(Type::Text)) })
+                        .filter(Option::is_some)
+                })
+                .flatten();
             let name_of = |path: &Path| {
                 path.0
                     .iter()
@@ -252,28 +299,32 @@ impl Selection {
             };
             let in_xml =
                 field.paths.iter().map(name_of).flat_map(|name| [format!("{name}.#text"), name]);
-            reading.typing.stated.extend(in_xml.chain([field.spelt.clone()]).map(|name| {
-                (name, if is_disputed { Some(Type::Text) } else { field.stated.clone() })
-            }));
+            reading
+                .typing
+                .stated
+                .extend(in_xml.chain([field.spelt.clone()]).map(|name| (name, stated.clone())));
         }
         reading.typing.stated.push(("*".into(), Some(Type::Text)));
         reading.typing.stated_is_optional = true;
     }
 
-    /// Replaces `out` with a document for each item that has a value in `record`.
+    /// Replaces `out` with a document for each item that has a value in `record`, and marks those in `is_used`.
     pub fn apply(
         &self,
         record: &[u8],
         spelling: &Spelling,
         arrival: i64,
+        is_used: &mut [bool],
         out: &mut Vec<u8>,
     ) -> Result<(), String> {
         out.clear();
-        let mut items = self
-            .0
-            .iter()
-            .filter(|item| item.value_fields().iter().any(|field| field.find(record).is_some()));
-        items.try_for_each(|item| item.push(record, spelling, arrival, out))
+        let mut items = self.0.iter().zip(is_used).filter(|(item, _)| {
+            item.value_fields().iter().any(|field| field.find(record).is_some())
+        });
+        items.try_for_each(|(item, is_used)| {
+            *is_used = true;
+            item.push(record, spelling, arrival, out)
+        })
     }
 }
 

@@ -9,11 +9,13 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
 use super::Ingest;
+use super::selection::Selection;
 use crate::batch::{Origin, joined};
 use crate::bulk::{self, Loader, Packer, Parcel, Tracker, Written};
 use crate::error::{Error, IoContext, Kind, Result, plural};
 use crate::folder::Claim;
 use crate::format::input::{Input, Survey};
+use crate::format::name::{self, Format};
 use crate::format::record::Record;
 use crate::format::table::column::StoredTypes;
 use crate::mongo::ids::IdSeed;
@@ -159,17 +161,31 @@ impl Reader {
         }
         let (first, mut count, mut records, mut made) =
             ((index as u64) << FILE_SHIFT, 0, 0, Vec::new());
+        let for_xml = ingest.selection.as_ref().map(Selection::for_xml);
+        let (mut is_used, mut current) = (
+            vec![false; for_xml.as_ref().map_or(0, |selection| selection.0.len())],
+            (String::new(), None),
+        );
         let read = survey.read(|file, line, record| {
+            if current.0 != file {
+                let is_xml =
+                    ingest.reading.kind.format.or(name::by_name(file).0) == Some(Format::Xml);
+                current = (
+                    file.to_owned(),
+                    if is_xml { for_xml.as_ref() } else { ingest.selection.as_ref() },
+                );
+            }
             records += 1;
             let mut add = |record: Record| {
                 self.packer.add(file, Origin { number: first + count, line }, record);
                 count += 1;
             };
-            match (&ingest.selection, record) {
+            match (current.1, record) {
                 (Some(selection), Record::Document(document)) => match selection.apply(
                     document,
                     survey.columns.spelling(),
                     self.job.seed.made_at(),
+                    &mut is_used,
                     &mut made,
                 ) {
                     Ok(()) => crate::format::raw::documents(&made)
@@ -180,6 +196,14 @@ impl Reader {
             }
             if self.packer.is_full() { self.send() } else { Ok(()) }
         });
+        for (item, _) in for_xml
+            .iter()
+            .flat_map(|selection| &selection.0)
+            .zip(is_used)
+            .filter(|(_, is_used)| !is_used && count > 0)
+        {
+            trace::warn(format_args!("{name} has no value for {}", item.stream_id));
+        }
         match read {
             Err(error) if count > 0 => Err(error.then(format_args!(
                 "The {} before that are stored or rejected",

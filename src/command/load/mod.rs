@@ -17,6 +17,7 @@ use crate::batch::{joined, off_thread};
 use crate::error::{Error, IoContext, Kind, Result};
 use crate::files::Replacement;
 use crate::format::table::convert::Type;
+use crate::monetdb::cell::CellWriter;
 use crate::monetdb::link::{Address, Database, Link};
 use crate::monetdb::rows::{Encoder, Misfit, find_column};
 use crate::monetdb::schema::Proposal;
@@ -124,6 +125,8 @@ fn types_for_files(load: &Load, columns: &[Column]) -> Vec<(String, Option<Type>
                 Some((path, Some(Type::Text)))
             }
             Some((true, _)) => Some((path, Some(Type::Text))),
+            Some((_, "tinyint" | "smallint" | "int" | "bigint")) => Some((path, Some(Type::Int64))),
+            Some((_, "decimal")) => Some((path, Some(Type::Decimal))),
             Some((_, "json")) => Some((path, Some(Type::Json))),
             Some((_, "blob")) => Some((path, Some(Type::Hex))),
             _ => Some((path, None)).filter(|_| !load.map.is_empty()),
@@ -196,7 +199,7 @@ pub async fn run(load: Load) -> Result<()> {
         columns.clone(),
         &load.map,
         &load.verbatim,
-        &load.delimiters,
+        CellWriter::new(load.delimiters.clone(), load.source.zone()),
         server_may_refuse,
     )?;
     let (queue, messages) = mpsc::sync_channel(1);
@@ -216,6 +219,7 @@ pub async fn run(load: Load) -> Result<()> {
                 off_thread(move || replay(surveyed, &mut rows).map(|()| rows)).await?
             }
         };
+        check_map_is_used(&load, &rows)?;
         off_thread(move || rows.flush().map(|()| rows.read)).await
     };
     let encoded = encoded.await;
@@ -237,6 +241,23 @@ pub async fn run(load: Load) -> Result<()> {
         print_line(format_args!(r#"{{"read":{read},"loaded":{loaded},"rejected":{rejected}}}"#))
     };
     rejects.map_or(Ok(()), |rejects| rejects.verdict(rejected, "row")).and(printed)
+}
+
+/// A misspelt path loads only nulls. An optional field may do the same, which is no reason to stop unless rows are lost for it.
+fn check_map_is_used(load: &Load, rows: &Feeding) -> Result<()> {
+    let unused = rows.encoder.unused_paths();
+    if unused.is_empty() || rows.read == 0 {
+        return Ok(());
+    }
+    let error = Error::input(format!(
+        "no record has {}, which -MAP names; paths keep their letter case",
+        unused.join(" or ")
+    ));
+    if load.truncates || unused.len() == load.map.len() {
+        return Err(error);
+    }
+    crate::trace::warn(error);
+    Ok(())
 }
 
 fn replay(mut surveyed: Surveying, rows: &mut impl Rows) -> Result<()> {

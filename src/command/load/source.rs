@@ -42,6 +42,16 @@ impl<R: Rows> Sink for Numbering<R> {
 }
 
 impl Source {
+    /// The zone of times that have no offset.
+    pub fn zone(&self) -> jiff::tz::TimeZone {
+        let stated = if let Self::Files(files) = self {
+            files.reading.typing.spelling.zone.clone()
+        } else {
+            None
+        };
+        stated.unwrap_or(jiff::tz::TimeZone::UTC)
+    }
+
     /// `types` are for the columns of tables, where the user has stated none.
     pub async fn read<R: Rows>(&self, types: &[(String, Option<Type>)], mut rows: R) -> Result<R> {
         match self {

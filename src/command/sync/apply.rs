@@ -210,11 +210,15 @@ impl Replica<'_> {
                     code::DUPLICATE_KEY,
                     "already has the inserted document",
                 )?,
-                What::Replace(_) | What::Update(_) if !is_stored && !upserts => pass_over(
-                    Ignorable::NoOpException,
-                    code::NO_MATCHING_DOCUMENT,
-                    "lacks the updated document",
-                )?,
+                What::Replace(_) | What::Update(_)
+                    if !is_stored && !upserts && !self.routes.forgetful.contains(&route.target) =>
+                {
+                    pass_over(
+                        Ignorable::NoOpException,
+                        code::NO_MATCHING_DOCUMENT,
+                        "lacks the updated document",
+                    )?
+                }
                 What::Insert(document) | What::Replace(document) => {
                     plan.put(route, *id, document, is_stored)?;
                     ids.insert(key);

@@ -36,6 +36,7 @@ impl Replica<'_> {
             self.state.loads.first_key_value().map(|(name, load)| (name.clone(), load.clone()))
         {
             let route = self.routes.named(self.options, &name)?;
+            self.routes.prepare(self.options, &route, &mut self.state, &mut self.tally).await?;
             let (started, before) = (Instant::now(), self.tally.loaded);
             if !load.has_begun {
                 signal::unless_raised(self.clear_the_way(&route, load.replaces)).await??;
@@ -113,7 +114,16 @@ impl Replica<'_> {
                 ..method
             };
         }
-        let method = Arc::new(method);
+        // A capped collection drops its oldest documents, so its order must be kept, and its load cannot resume by `_id`.
+        let original =
+            catalog::describe(&mut Session::for_writing(&self.source).await?, &route.source)
+                .await?;
+        let range = Some(load.rest.clone())
+            .filter(|_| !original.is_some_and(|original| original.is_capped()));
+        let method = Arc::new(Method {
+            order: if range.is_some() { Order::Any } else { Order::Kept },
+            ..method
+        });
         // Nothing that could still be rolled back, and everything from before the stream's start.
         let since = self
             .state
@@ -124,8 +134,7 @@ impl Replica<'_> {
         let query = Query { read_at: since, ..Query::default() };
         let (queue, parcels) = mpsc::channel(1);
         let loader = Loader::new(&self.target, &route.target, method.clone(), self.options.threads);
-        let reading =
-            read(self.source.clone(), route, query, load.rest.clone(), Packer::new(method), queue);
+        let reading = read(self.source.clone(), route, query, range, Packer::new(method), queue);
         let mut loading = Loading {
             replica: self,
             route,
@@ -184,13 +193,19 @@ async fn read(
     source: Arc<Server>,
     route: &Route,
     query: Query,
-    range: Range,
+    range: Option<Range>,
     mut packer: Packer,
     parcels: mpsc::Sender<Result<(Parcel, Range)>>,
 ) -> Result<()> {
     let (queue, mut replies) = mpsc::channel::<Reply>(1);
-    let fetching =
-        async move { range.forward(&source, &route.source, &query, &queue, |reply| reply).await };
+    let fetching = async move {
+        let Some(range) = range else {
+            let mut session = Session::start(&source).await?;
+            let cursor = fetch::open(&mut session, &route.source, &query).await?;
+            return fetch::forward(&mut session, cursor, &queue, |reply| reply).await.map(drop);
+        };
+        range.forward(&source, &route.source, &query, &queue, |reply| reply).await
+    };
     let packing = async move {
         while let Some(reply) = replies.recv().await {
             let mut documents = reply.documents().peekable();

@@ -56,8 +56,11 @@ impl Pattern {
 impl Mapping {
     pub fn route(&self, source: &Namespace) -> Option<Route> {
         let by_name = self.rules.iter().filter(|rule| !rule.source.is_wild());
-        let is_internal =
-            source.collection.starts_with("system.") || staging::is_staging(&source.collection);
+        let is_internal = ["system.", "tmp.agg_out.", "tmp.mr."]
+            .iter()
+            .any(|start| source.collection.starts_with(start))
+            || source.collection.ends_with(".renameCollection")
+            || staging::is_staging(&source.collection);
         let wild = self.rules.iter().filter(|rule| rule.source.is_wild() && !is_internal);
         let (rule, captured) =
             by_name.chain(wild).find_map(|rule| Some((rule, rule.source.capture(source)?)))?;

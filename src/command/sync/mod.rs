@@ -86,10 +86,12 @@ struct Tally {
 impl Ignorable {
     fn explain(self, error: Error) -> Error {
         let name = serde_json::json!(self).as_str().unwrap_or_default().to_owned();
-        let remedy = if self == Self::TableNotFound {
-            "-CREATE makes it"
-        } else {
-            "Where the target has strayed from the source, -UPSERT overwrites it"
+        let remedy = match self {
+            Self::TableNotFound => "-CREATE makes it",
+            _ if error.message.contains("E11000") => {
+                "Two documents share a key. If the source no longer has that unique index, drop it in the target"
+            }
+            _ => "Where the target has strayed from the source, -UPSERT overwrites it",
         };
         error.at(&name).then(format_args!("{remedy}; -IGNORE {name} counts these and goes on"))
     }
@@ -198,7 +200,8 @@ impl Replica<'_> {
                     code::NO_SUCH_TRANSACTION | code::INTERRUPTED | code::CURSOR_NOT_FOUND,
                 )
                 | Kind::OutcomeUnknown => &mut connection,
-                Kind::Refused(code::HISTORY_LOST) => return Err(error.then("-RELOAD loads afresh")),
+                Kind::Refused(code::FAILED_VALIDATION) => return Err(error.then("The target's validator refuses it; relax that with collMod, and run this again")),
+Kind::Refused(code::HISTORY_LOST) => return Err(error.then("-RELOAD loads afresh")),
                 _ if is_passing(&error) => &mut connection,
                 _ => return Err(error),
             };
@@ -216,7 +219,10 @@ impl Replica<'_> {
         match saved.filter(|state| {
             state.position.is_some() || !state.loads.is_empty() || !state.deferred.is_empty()
         }) {
-            Some(state) => self.state = state,
+            Some(state) => {
+                self.state = state;
+                self.load_missing_targets().await?;
+            }
             None => {
                 self.state = self.first_state().await?;
                 self.store.save(&self.state).await?;
@@ -256,6 +262,28 @@ impl Replica<'_> {
             }
         }
         Ok(state)
+    }
+
+    /// A target that has gone since the checkpoint would otherwise be made again with only the new changes.
+    async fn load_missing_targets(&mut self) -> Result<()> {
+        if !self.options.creates || self.options.changes_only {
+            return Ok(());
+        }
+        let routes = match self.routes.list(self.options).await {
+            // A source that has gone is for the stream to tell of, after the changes before that.
+            Err(error) if error.kind == Kind::Usage => Vec::new(),
+            routes => routes?,
+        };
+        for route in routes {
+            if catalog::describe(&mut Session::for_writing(&self.target).await?, &route.target)
+                .await?
+                .is_none()
+            {
+                self.state.loads.insert(route.source.to_string(), store::Load::default());
+                self.store.save(&self.state).await?;
+            }
+        }
+        Ok(())
     }
 
     async fn now(&self) -> Result<ClusterTime> {

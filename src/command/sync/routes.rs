@@ -1,12 +1,13 @@
 //! The mapping held against the two servers: which sources there are, and whether their targets are ready.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use super::mapping::{Route, SOURCE_ID};
 use super::store::State;
 use super::{CheckpointPlace, Ignorable, Sync, Tally};
 use crate::error::{Error, Kind, Result};
+use crate::format::raw;
 use crate::mongo::classify::code;
 use crate::mongo::key::Key;
 use crate::mongo::server::Server;
@@ -20,6 +21,8 @@ pub struct Routes {
     is_one_deployment: bool,
     /// The source of each target that is ready.
     ready: HashMap<Namespace, Namespace>,
+    /// Targets that remove documents by themselves, perhaps before the source does: capped, or with a TTL index.
+    pub forgetful: HashSet<Namespace>,
 }
 
 impl Routes {
@@ -31,6 +34,7 @@ impl Routes {
             target: target.clone(),
             is_one_deployment: from.is_same(&to) || source.hosts == target.hosts,
             ready: HashMap::new(),
+            forgetful: HashSet::new(),
         };
         options
             .mapping
@@ -124,6 +128,7 @@ impl Routes {
         let original =
             catalog::describe(&mut Session::for_writing(&self.source).await?, &route.source)
                 .await?;
+        let is_capped = original.as_ref().is_some_and(|original| original.is_capped());
         match catalog::describe(&mut session, &route.target).await? {
             // Two routers of one cluster know nothing else in common.
             Some(found)
@@ -154,7 +159,17 @@ impl Routes {
         let has = indexes::list(&mut session, &route.target).await?;
         let is_bare =
             has.iter().all(|index| matches!(indexes::name_of(index), "_id_" | "_sourceId_1"));
-        if options.creates && is_bare && self.source_indexes(route).await?.len() > 1 {
+        let wanted =
+            if options.creates && is_bare { self.source_indexes(route).await? } else { Vec::new() };
+        if is_capped
+            || has
+                .iter()
+                .chain(&wanted)
+                .any(|index| raw::get(index, "expireAfterSeconds").is_some())
+        {
+            self.forgetful.insert(route.target.clone());
+        }
+        if wanted.len() > 1 {
             state.indexes_due.insert(route.source.to_string());
         }
         let key = Key(vec![SOURCE_ID.into()]);
