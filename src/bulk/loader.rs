@@ -10,7 +10,7 @@ use super::Parcel;
 use crate::error::{Error, Kind, Result};
 use crate::mongo::Namespace;
 use crate::mongo::key::Fingerprint;
-use crate::mongo::keyed::Method;
+use crate::mongo::method::Method;
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::write::{Counts, Order, Writer};

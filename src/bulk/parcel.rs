@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::format::raw::{self, Invalid, MAX_DOCUMENT_BYTES};
 use crate::format::record::Record;
 use crate::mongo::key::Fingerprint;
-use crate::mongo::keyed::{Method, Mode, put_without_id};
+use crate::mongo::method::{Method, Mode, put_without_id};
 use crate::rejects::{Body, Reject};
 
 #[derive(Default)]

@@ -14,7 +14,7 @@ use crate::command::import::Import;
 use crate::error::{Error, Result};
 use crate::format::table::convert::Blanks;
 use crate::mongo::key::Key;
-use crate::mongo::keyed::Mode;
+use crate::mongo::method::Mode;
 use crate::mongo::write::Order;
 use crate::trace;
 

@@ -19,7 +19,7 @@ use crate::error::{Error, Result, plural};
 use crate::format::input::Survey;
 use crate::mongo::Namespace;
 use crate::mongo::key::Key;
-use crate::mongo::keyed::{Method, Mode};
+use crate::mongo::method::{Method, Mode};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::write::Order;

@@ -6,7 +6,7 @@ use super::Import;
 use super::ledger::Ledger;
 use crate::error::{Error, Result};
 use crate::mongo::catalog::{self, Collection};
-use crate::mongo::keyed::{Method, Mode};
+use crate::mongo::method::{Method, Mode};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::{Namespace, indexes, staging};

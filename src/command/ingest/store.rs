@@ -19,7 +19,7 @@ use crate::format::name::{self, Format};
 use crate::format::record::Record;
 use crate::format::table::column::StoredTypes;
 use crate::mongo::ids::IdSeed;
-use crate::mongo::keyed::Method;
+use crate::mongo::method::Method;
 use crate::mongo::server::Server;
 use crate::rejects::Rejects;
 use crate::trace;

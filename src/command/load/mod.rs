@@ -1,6 +1,7 @@
 //! `load`: a query's results, or files, into a MonetDB table in one transaction. Fetching,
 //! encoding and sending each have a thread.
 
+mod feed;
 mod send;
 mod source;
 
@@ -8,9 +9,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
 use encoding_rs::Encoding;
-use send::{Message, Sender};
+use feed::{Feeding, Surveying, check_map_is_used, replay};
+use send::Sender;
 pub use source::Source;
-use source::{Item, Rows};
 
 use super::print_line;
 use crate::batch::{joined, off_thread};
@@ -19,11 +20,11 @@ use crate::files::Replacement;
 use crate::format::table::convert::Type;
 use crate::monetdb::cell::CellWriter;
 use crate::monetdb::link::{Address, Database, Link};
-use crate::monetdb::rows::{Encoder, Misfit, find_column};
+use crate::monetdb::rows::{Encoder, find_column};
 use crate::monetdb::schema::Proposal;
 use crate::monetdb::sql::{Column, Delimiters, TableName};
 use crate::progress::Progress;
-use crate::rejects::{Body, Reject, Rejects};
+use crate::rejects::Rejects;
 use crate::signal;
 use crate::spool::Spool;
 
@@ -45,70 +46,6 @@ pub struct Load {
     pub script: Option<(PathBuf, &'static Encoding)>,
     pub is_dry_run: bool,
     pub rejects: Option<PathBuf>,
-}
-
-/// Sets the data aside while its table is worked out.
-struct Surveying {
-    proposal: Proposal,
-    spool: Spool,
-    others: Vec<Message>,
-}
-
-impl Rows for Surveying {
-    fn take(&mut self, item: Item) -> Result<()> {
-        match item {
-            Item::Document(document, origin) => {
-                self.proposal.observe(document).and_then(|()| self.spool.push(document, origin))
-            }
-            Item::Other(message) => {
-                self.others.push(message);
-                Ok(())
-            }
-        }
-    }
-}
-
-struct Feeding {
-    encoder: Encoder,
-    buffer_rows: usize,
-    queue: mpsc::SyncSender<Message>,
-    read: u64,
-    progress: Progress,
-}
-
-impl Feeding {
-    fn send(&self, message: Message) -> Result<()> {
-        self.queue.send(message).map_err(|_| Error::interrupted())
-    }
-
-    fn flush(&mut self) -> Result<()> {
-        self.progress.set(0, crate::error::plural(self.read, "row"));
-        self.encoder.take().try_for_each(|chunk| self.send(Message::Chunk(chunk)))
-    }
-}
-
-impl Rows for Feeding {
-    fn take(&mut self, item: Item) -> Result<()> {
-        let (document, origin) = match item {
-            Item::Document(document, origin) => (document, origin),
-            Item::Other(message) => {
-                self.read += u64::from(matches!(message, Message::Reject(_)));
-                return self.send(message);
-            }
-        };
-        self.read += 1;
-        match self.encoder.add(document, origin) {
-            Ok(()) if self.encoder.is_full(self.buffer_rows) => self.flush(),
-            Ok(()) => Ok(()),
-            Err(Misfit::Table(error)) => Err(error),
-            Err(Misfit::Row(reason)) => self.send(Message::Reject(Reject {
-                file: "".into(),
-                origin,
-                cause: Error::input(reason),
-                body: Body::Document(document.to_vec()),
-            })),
-        }
-    }
 }
 
 /// What a file's cells are read as, where the table's column would otherwise get a changed spelling.
@@ -241,31 +178,4 @@ pub async fn run(load: Load) -> Result<()> {
         print_line(format_args!(r#"{{"read":{read},"loaded":{loaded},"rejected":{rejected}}}"#))
     };
     rejects.map_or(Ok(()), |rejects| rejects.verdict(rejected, "row")).and(printed)
-}
-
-/// A misspelt path loads only nulls. An optional field may do the same, which is no reason to stop unless rows are lost for it.
-fn check_map_is_used(load: &Load, rows: &Feeding) -> Result<()> {
-    let unused = rows.encoder.unused_paths();
-    if unused.is_empty() || rows.read == 0 {
-        return Ok(());
-    }
-    let error = Error::input(format!(
-        "no record has {}, which -MAP names; paths keep their letter case",
-        unused.join(" or ")
-    ));
-    if load.truncates || unused.len() == load.map.len() {
-        return Err(error);
-    }
-    crate::trace::warn(error);
-    Ok(())
-}
-
-fn replay(mut surveyed: Surveying, rows: &mut impl Rows) -> Result<()> {
-    surveyed.others.into_iter().try_for_each(|message| rows.take(Item::Other(message)))?;
-    surveyed.spool.batches()?.try_for_each(|batch| {
-        let batch = batch?;
-        (0..batch.len()).try_for_each(|index| {
-            rows.take(Item::Document(batch.document(index), batch.origin(index)))
-        })
-    })
 }

@@ -17,7 +17,7 @@ use crate::mongo::changes::ClusterTime;
 use crate::mongo::classify::code;
 use crate::mongo::ids::IdSeed;
 use crate::mongo::key::{Key, put_equals};
-use crate::mongo::keyed::{Method, Mode};
+use crate::mongo::method::{Method, Mode};
 use crate::mongo::query::{Query, ReadAt};
 use crate::mongo::scan::Range;
 use crate::mongo::server::Server;

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use crate::error::{Error, Result};
 use crate::format::json::{Style, Writer, describe};
 use crate::format::raw::{self, Value, kind};
-use crate::mongo::keyed::put_without_id;
+use crate::mongo::method::put_without_id;
 use crate::mongo::{Namespace, staging};
 
 /// Where a target keeps the source's `_id` when it has its own. A delete event carries nothing else.

@@ -1,58 +1,36 @@
-//! XML records as documents. Attributes and child elements are fields, an element that repeats
-//! in any record is an array in all of them, and text is typed by its path, as a column is.
+//! Picking the records out of a stream of XML, each as a small tree.
 
-use std::collections::HashMap;
 use std::io::{BufReader, Read};
 
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::{Reader, XmlVersion};
 
-use super::path::{Path, Progress, Step, Test, local_name};
-use super::raw::{self, Invalid, MAX_DEPTH, kind};
-use super::record::{Record, Take};
-use super::table::column::Columns;
-use super::table::row::{Cell, MAX_COLUMNS, Mark, too_many_columns};
-use super::text::NOT_UTF8;
-use super::window::MAX_RECORD_TEXT;
 use crate::error::{Error, Result};
+use crate::format::path::{Path, Progress, Step, Test, local_name};
+use crate::format::raw::{Invalid, MAX_DEPTH};
+use crate::format::table::row::{Cell, Mark};
+use crate::format::text::NOT_UTF8;
+use crate::format::window::MAX_RECORD_TEXT;
 
 /// The field for the text of an element that also has attributes or children.
 const TEXT: &str = "#text";
 /// More could never be one document.
 const MAX_ELEMENTS: usize = 2_000_000;
 
-/// Every path that records have; the record itself is the first.
-pub struct Nesting(Vec<Field>);
-
-#[derive(Default)]
-struct Field {
-    name: String,
-    path: String,
-    children: HashMap<String, usize>,
-    repeats: bool,
-    column: Option<usize>,
-}
-
-impl Default for Nesting {
-    fn default() -> Self {
-        Self(vec![Field::default()])
-    }
-}
-
 /// An element, an attribute or a run of text in the current record.
 #[derive(Default)]
-struct Node {
-    name: String,
+pub struct Node {
+    pub name: String,
     text: String,
-    is_nil: bool,
+    pub is_nil: bool,
     /// Its descendants follow it, up to here.
     end: usize,
 }
 
 /// One record's nodes in document order. They are reused, to keep their strings' memory.
 #[derive(Default)]
-struct Tree {
-    nodes: Vec<Node>,
+pub struct Tree {
+    pub nodes: Vec<Node>,
     count: usize,
     open: Vec<usize>,
 }
@@ -103,13 +81,29 @@ impl Tree {
         Ok(())
     }
 
-    fn children(&self, node: usize) -> impl Iterator<Item = usize> {
+    pub fn children(&self, node: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(node + 1), |child| Some(self.nodes.get(*child)?.end))
             .take_while(move |child| *child < self.nodes[node].end)
     }
 
+    /// The node as XML that reads back the same, with attributes as elements.
+    pub fn write(&self, node: usize, out: &mut String) {
+        let Node { name, text, end, .. } = &self.nodes[node];
+        let (opening, closing) = if name == TEXT {
+            Default::default()
+        } else {
+            (format!("<{name}>"), format!("</{name}>"))
+        };
+        out.push_str(&opening);
+        if *end == node + 1 {
+            out.push_str(&quick_xml::escape::escape(text));
+        }
+        self.children(node).for_each(|child| self.write(child, out));
+        out.push_str(&closing);
+    }
+
     /// The text of a node that has no children.
-    fn cell(&self, node: usize) -> Option<Cell<'_>> {
+    pub fn cell(&self, node: usize) -> Option<Cell<'_>> {
         let Node { text, end, .. } = &self.nodes[node];
         // Text on lines of its own is indented for the eye.
         let is_laid_out = text.is_empty() || text.starts_with('\n');
@@ -120,12 +114,12 @@ impl Tree {
     }
 }
 
-fn malformed(cause: impl std::fmt::Display) -> Error {
+pub fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::input(format!("the XML is malformed: {cause}"))
 }
 
 /// Shows `visit` each record and its line. Returns whether there was other text, outside them.
-fn trees(
+pub fn trees(
     text: Box<dyn Read + '_>,
     path: Option<&Path>,
     mut visit: impl FnMut(u64, &Tree) -> Result<()>,
@@ -217,187 +211,5 @@ fn trees(
             None => return Ok(has_other_text),
         }
         line += memchr::memchr_iter(b'\n', &buffer).count() as u64;
-    }
-}
-
-impl Nesting {
-    fn learn(
-        &mut self,
-        field: usize,
-        tree: &Tree,
-        node: usize,
-        line: u64,
-        columns: &mut Columns,
-    ) -> Result<()> {
-        let mut seen = Vec::new();
-        for child in tree.children(node) {
-            let name = &tree.nodes[child].name;
-            let inner = match self.0[field].children.get(name) {
-                Some(known) => *known,
-                None if self.0.len() > MAX_COLUMNS => return Err(too_many_columns()),
-                None if name.contains('\0') => {
-                    return Err(malformed("a name holds a NUL character"));
-                }
-                None => {
-                    let path = if field == 0 {
-                        name.clone()
-                    } else {
-                        format!("{}.{name}", self.0[field].path)
-                    };
-                    self.0.push(Field { name: name.clone(), path, ..Field::default() });
-                    let new = self.0.len() - 1;
-                    self.0[field].children.insert(name.clone(), new);
-                    new
-                }
-            };
-            seen.push(inner);
-            match (tree.cell(child), self.0[inner].column) {
-                (Some(cell), Some(column)) => columns.observe(column, cell, line),
-                (Some(cell), None) => {
-                    let column = columns.add(&self.0[inner].path, None)?;
-                    self.0[inner].column = Some(column);
-                    columns.observe(column, cell, line);
-                }
-                (None, _) => self.learn(inner, tree, child, line, columns)?,
-            }
-        }
-        seen.sort_unstable();
-        seen.windows(2)
-            .filter(|pair| pair[0] == pair[1])
-            .for_each(|pair| self.0[pair[0]].repeats = true);
-        Ok(())
-    }
-}
-
-struct Builder<'a> {
-    fields: &'a [Field],
-    tree: &'a Tree,
-    columns: &'a Columns,
-    scratch: &'a mut String,
-}
-
-const CHANGED: &str = "the file changed while it was being read";
-
-impl Builder<'_> {
-    fn document(&mut self, field: usize, node: usize, out: &mut Vec<u8>) -> Result<(), String> {
-        let (fields, tree) = (self.fields, self.tree);
-        let start = raw::open(out);
-        let mut arrays = Vec::new();
-        for child in tree.children(node) {
-            let inner = *fields[field].children.get(&tree.nodes[child].name).ok_or(CHANGED)?;
-            let Field { name, repeats, .. } = &fields[inner];
-            if !repeats {
-                self.element(inner, child, name.as_bytes(), out)?;
-            } else if !arrays.contains(&inner) {
-                arrays.push(inner);
-                raw::put_key(out, kind::ARRAY, name);
-                let start = raw::open(out);
-                for (index, item) in
-                    tree.children(node).filter(|item| tree.nodes[*item].name == *name).enumerate()
-                {
-                    let before = out.len();
-                    self.element(inner, item, itoa::Buffer::new().format(index).as_bytes(), out)?;
-                    if out.len() == before {
-                        raw::put_index(out, kind::NULL, index);
-                    }
-                }
-                raw::close(out, start);
-            }
-        }
-        raw::close(out, start);
-        Ok(())
-    }
-
-    fn element(
-        &mut self,
-        field: usize,
-        node: usize,
-        key: &[u8],
-        out: &mut Vec<u8>,
-    ) -> Result<(), String> {
-        match self.tree.cell(node) {
-            Some(_) if self.tree.nodes[node].is_nil => raw::put_key(out, kind::NULL, key),
-            Some(cell) => self.columns.put(
-                self.fields[field].column.ok_or(CHANGED)?,
-                key,
-                cell,
-                self.scratch,
-                out,
-            )?,
-            None => {
-                raw::put_key(out, kind::DOCUMENT, key);
-                self.document(field, node, out)?;
-            }
-        }
-        Ok(())
-    }
-}
-
-pub fn survey(
-    text: Box<dyn Read + '_>,
-    path: Option<&Path>,
-    nesting: &mut Nesting,
-    columns: &mut Columns,
-    mut remark: impl FnMut(String),
-) -> Result<()> {
-    let mut first_name: Option<String> = None;
-    let has_other_text = trees(text, path, |line, tree| {
-        let name = &tree.nodes[0].name;
-        let first = first_name.get_or_insert_with(|| name.clone());
-        if first != name && path.is_none() {
-            return Err(Error::input(format!(
-                "line {line}: the root holds both <{first}> and <{name}>; say which are records, as in -RECORDS //{name}, or -RECORDS '/*/*' for all"
-            )));
-        }
-        nesting.learn(0, tree, 0, line, columns)
-    })?;
-    if has_other_text {
-        remark("text outside the records is passed over".into());
-    }
-    Ok(())
-}
-
-pub fn records(
-    text: Box<dyn Read + '_>,
-    path: Option<&Path>,
-    nesting: &Nesting,
-    columns: &Columns,
-    take: Take,
-) -> Result<()> {
-    let (mut document, mut scratch) = (Vec::new(), String::new());
-    let read = trees(text, path, |line, tree| {
-        document.clear();
-        let built = Builder { fields: &nesting.0, tree, columns, scratch: &mut scratch }.document(
-            0,
-            0,
-            &mut document,
-        );
-        match built.and_then(|()| raw::validate(&document).map_err(|invalid| invalid.to_string())) {
-            Ok(()) => take(line, Record::Document(&document)),
-            Err(reason) => {
-                let mut text = String::new();
-                tree.write(0, &mut text);
-                take(line, Record::Malformed { text: text.as_bytes(), reason })
-            }
-        }
-    });
-    read.map(drop)
-}
-
-impl Tree {
-    /// The node as XML that reads back the same, with attributes as elements.
-    fn write(&self, node: usize, out: &mut String) {
-        let Node { name, text, end, .. } = &self.nodes[node];
-        let (opening, closing) = if name == TEXT {
-            Default::default()
-        } else {
-            (format!("<{name}>"), format!("</{name}>"))
-        };
-        out.push_str(&opening);
-        if *end == node + 1 {
-            out.push_str(&quick_xml::escape::escape(text));
-        }
-        self.children(node).for_each(|child| self.write(child, out));
-        out.push_str(&closing);
     }
 }
