@@ -206,6 +206,19 @@ impl Changes {
         for event in reply.documents() {
             self.collect(event, &mut events);
         }
+        // Before server 6.0, a filter that hides the invalidate may also keep the position from passing it.
+        let shows_invalidate = || {
+            events.documents().last().and_then(|last| raw::get(last, "operationType")?.as_str())
+                == Some("invalidate")
+        };
+        if reply.is_last()
+            && self.server.wire_version < 17
+            && !shows_invalidate()
+            && !self.watched.stages.is_empty()
+        {
+            self.position = Some(self.next_invalidate().await?);
+            return Ok(Page { events, end: self.position()?, is_invalidated: true });
+        }
         let last = || Position::after(events.document(events.len().checked_sub(1)?));
         self.position = end_of(&reply)
             .filter(|_| self.fragments.is_empty())
@@ -213,6 +226,23 @@ impl Changes {
             .or(self.position.take());
         self.open = (!reply.is_last()).then_some((session, cursor));
         Ok(Page { events, end: self.position()?, is_invalidated: reply.is_last() })
+    }
+
+    async fn next_invalidate(&self) -> Result<Position> {
+        let unfiltered =
+            Watched { stages: Vec::new(), options: Vec::new(), ..self.watched.clone() };
+        let (mut changes, _) = Self::open(&self.server, unfiltered, self.position.clone()).await?;
+        loop {
+            let page = Box::pin(changes.read()).await?;
+            if page.is_invalidated {
+                return Ok(page
+                    .events
+                    .documents()
+                    .last()
+                    .and_then(|last| Position::after(last))
+                    .unwrap_or(page.end));
+            }
+        }
     }
 
     fn collect(&mut self, event: &[u8], events: &mut Batch) {

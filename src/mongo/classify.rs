@@ -7,6 +7,7 @@ use crate::error::{Error, Kind};
 /// The server's error codes that the program acts on.
 pub mod code {
     pub const UNAUTHORIZED: i32 = 13;
+    pub const ILLEGAL_OPERATION: i32 = 20;
     pub const NAMESPACE_NOT_FOUND: i32 = 26;
     pub const INDEX_NOT_FOUND: i32 = 27;
     pub const CURSOR_NOT_FOUND: i32 = 43;

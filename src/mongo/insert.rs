@@ -10,6 +10,9 @@ use super::{Namespace, catalog, fetch};
 use crate::error::{Kind, Result};
 use crate::format::raw::{self, Value};
 
+/// 1971 to 2037. Server 5.0 misses buckets when it is asked for a range of times outside these.
+const ORDINARY_TIMES: std::ops::Range<i64> = 31_536_000_000..2_114_380_800_000;
+
 impl Writer<'_> {
     /// Inserts documents that each have their `_id` first. `maybe_stored` says that an earlier
     /// run may have stored some of them.
@@ -128,6 +131,7 @@ impl Writer<'_> {
             let millis = |time: &Value| i64::from_le_bytes(time.fixed());
             if let (Some(field), Some(first), Some(last)) =
                 (time_field, times.clone().min_by_key(millis), times.max_by_key(millis))
+                && [first, last].iter().all(|time| ORDINARY_TIMES.contains(&millis(time)))
             {
                 raw::put_document(filter, field, |range| {
                     [("$gte", first), ("$lte", last)]

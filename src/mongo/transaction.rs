@@ -35,7 +35,8 @@ impl TransactionRetries {
                 if self.first_conflict.get_or_insert_with(Instant::now).elapsed()
                     > Self::CONFLICT_PATIENCE
                 {
-                    return Err(error);
+                    // Servers before 6.2 report a transaction that outgrows their cache in this way too.
+                    return Err(error.then("If nothing else writes there, this is too much for one transaction: use `import` or -NOW"));
                 }
                 self.conflicts += 1;
                 trace::verbose(format_args!(

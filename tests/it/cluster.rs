@@ -47,18 +47,19 @@ fn sharded<'a>(router: &'a Mongod, key: &str, middle: i32) -> Place<'a> {
     router.admin(doc! { "enableSharding": &p.database, "primaryShard": "a" }).unwrap();
     router.admin(doc! { "shardCollection": &name, "key": { key: 1 } }).unwrap();
     router.admin(doc! { "split": &name, "middle": { key: middle } }).unwrap();
-    migrate(&p, key, middle, "b");
+    // The chunk cannot move back until the first shard has let go of it.
+    router
+        .admin(
+            doc! { "moveChunk": &name, "find": { key: middle }, "to": "b", "_waitForDelete": true },
+        )
+        .unwrap();
     p
 }
 
 fn migrate(p: &Place, key: &str, value: i32, to: &str) {
-    eventually("the chunk moves", || {
-        p.server
-            .admin(
-                doc! { "moveChunk": format!("{}.c", p.database), "find": { key: value }, "to": to },
-            )
-            .is_ok()
-    });
+    p.server
+        .admin(doc! { "moveChunk": format!("{}.c", p.database), "find": { key: value }, "to": to })
+        .unwrap();
 }
 
 fn sorted_ids(text: &str) -> Vec<i64> {

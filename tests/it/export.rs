@@ -144,13 +144,19 @@ fn a_killed_export_resumes() {
         [("o.json.gz", "-FORMAT json", "gzip -dc"), ("o.csv", "-THREADS 3", "cat")]
     {
         let export = format!("export -C c {flags} -OUT {file} -CHECKPOINT k");
-        let saved = || std::fs::read(p.path("k")).unwrap_or_default();
-        let mut running = p.start(&export);
-        eventually("a position is saved", || {
-            saved().len() > 50 && !p.read("k").contains("\"count\":0") || running.has_ended()
+        eventually("it is killed with a position saved", || {
+            let _ = std::fs::remove_file(p.path(file));
+            let is_saved = || {
+                std::fs::read_to_string(p.path("k"))
+                    .is_ok_and(|saved| !saved.contains("\"count\":0"))
+            };
+            let mut running = p.start(&export);
+            while !is_saved() && !running.has_ended() {
+                pause(1);
+            }
+            drop(running);
+            is_saved() && !p.path(file).exists()
         });
-        running.signal("KILL");
-        assert!(!p.path(file).exists());
         p.run(&export.replace("-C c", "-C c -Q '{n: 1}'")).fails(2, "other settings");
         p.kill_until_done(&export, 20).ok();
         let whole = p
@@ -172,11 +178,11 @@ fn a_lost_cursor_is_reopened_only_with_a_checkpoint() {
     let mut p = place();
     fill_mixed(&p, 30_000);
     let whole = p.run("export -C c -SORT '{_id: 1}'").ok().stdout;
-    let proxy = Proxy::before(&mut p, "getMore", |use_| use_ % 2 == 0);
+    let proxy = Proxy::before(&mut p, "getMore", |use_| matches!(use_, 0 | 1 | 4));
     p.run("export -C c -OUT o").fails(3, "-CHECKPOINT");
     assert!(!p.path("o").exists());
     p.run("export -C c -OUT o -CHECKPOINT k").ok();
-    assert!(p.read("o") == whole && proxy.cuts() > 2);
+    assert!(p.read("o") == whole && proxy.cuts() >= 2);
 }
 
 #[test]

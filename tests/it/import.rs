@@ -305,4 +305,6 @@ fn no_part_of_a_broken_document_passes_for_a_record() {
     p.write("in.json", "{\n \"a\":1\n \"sub\":[\n{\"x\":1},\n{\"x\":2}\n ]\n}\n{\"a\":2}\n");
     p.run("import -C c in.json").exits(6).counts(&[("read", 2)]);
     assert_eq!(p.bodies("c"), [doc! { "a": 2 }]);
+    p.write("in.json", "{a: 3}\n\u{C}\n{a: 4}\n");
+    p.run("import -C c in.json").exits(6).counts(&[("inserted", 2), ("rejected", 1)]);
 }

@@ -102,6 +102,6 @@ fn a_read_is_retried_at_its_start_and_fails_loudly_later() {
     p.fill(20_000);
     Proxy::before(&mut p, "find", |n| n == 0);
     p.run("get -C c -QTY 1").prints(r#"[{"_id":0}]"#);
-    Proxy::before(&mut p, "getMore", |n| n == 2);
+    Proxy::before(&mut p, "getMore", |n| n == 0);
     assert!(!p.run("get -C c -QTY S").exits(3).stdout.contains(']'));
 }

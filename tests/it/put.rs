@@ -23,6 +23,15 @@ fn numbers_and_shell_types_are_stored_exactly() {
     let p = place();
     p.write("shell.js", "[\n  {\n    _id: 1,\n    n: 9007199254740995, small: Long('5'), big: 12345678901234567890123,\n    \
         at: ISODate('2020-01-01T00:00:00.000Z'), text: 'a\\n' +\n      'b', zero: Timestamp({ t: 0, i: 0 }),\n  }\n]\n");
+    if p.server.major_version() < 6 {
+        // An early 5.0 would put the current time in the place of that timestamp, and so takes nothing.
+        let ran = p.run("put -C c <shell.js");
+        if ran.code != Some(0) {
+            ran.fails(5, "bypassEmptyTsReplacement");
+            return;
+        }
+        p.delete("c", doc! {});
+    }
     p.run("put -C c <shell.js").ok();
     let zero = bson::Timestamp { time: 0, increment: 0 };
     assert_eq!(
@@ -111,7 +120,10 @@ fn input_too_big_for_a_transaction_writes_nothing() {
         "in.jsonl",
         lines(80_000, |n| format!(r#"{{"_id": {n}, "pad": "{}"}}"#, "x".repeat(1000))),
     );
-    p.run("put -C c <in.jsonl").fails(5, "`import`").says("-NOW").says("Nothing was written");
+    // Older servers call it a write conflict, which is tried again for a minute and a half.
+    if server.major_version() >= 7 {
+        p.run("put -C c <in.jsonl").fails(5, "`import`").says("-NOW").says("Nothing was written");
+    }
     assert_eq!(p.count("c"), 0);
     p.run("put -C c -NOW <in.jsonl").ok().counts(&[("inserted", 80_000)]);
 }

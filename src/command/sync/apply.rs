@@ -94,6 +94,13 @@ pub async fn write<'a>(
         counts += outcome.counts;
         for (index, error) in outcome.refusals {
             classify::check_is_about_record(&error)?;
+            // An old server takes no delete from a capped collection, which drops the document by itself.
+            if order == Order::Any
+                && group.kind == Statement::DeleteMany
+                && error.kind == Kind::Refused(code::ILLEGAL_OPERATION)
+            {
+                continue;
+            }
             let id = group.ids[index];
             refusals.push(Refusal {
                 route: group.route.clone(),

@@ -173,7 +173,10 @@ impl<'a> Reader<'a> {
                 indent,
                 enclosed,
             ) {
-                Boundary::At(end) => return Ok(self.advance(end).to_vec()),
+                // A form feed is no JSON, though the layout takes it for space.
+                Boundary::At(end) => {
+                    return Ok(self.advance(end.max(1).min(self.window.bytes().len())).to_vec());
+                }
                 Boundary::NeedMore => self.extend()?,
                 Boundary::Lost => {
                     return Err(Error::input("there is no telling where the next record starts"));
