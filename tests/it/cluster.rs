@@ -118,9 +118,9 @@ fn reads(p: &Place) {
     p.insert("c", [doc! { "_id": -1, "k": 60 }]);
     migrate(p, "k", 60, "a");
     p.insert("c", [doc! { "_id": -2, "k": 60 }]);
+    assert!(sorted_ids(&export.wait().ok().stdout).into_iter().filter(|id| *id >= 0).eq(0..COUNT));
     migrate(p, "k", 1, "b");
     p.insert("c", [doc! { "_id": -3, "k": 1 }]);
-    assert!(sorted_ids(&export.wait().ok().stdout).into_iter().filter(|id| *id >= 0).eq(0..COUNT));
     let events = json_lines(&watch.wait().ok().stdout);
     assert!(
         events.iter().map(|event| event["fullDocument"]["_id"].as_i64().unwrap()).eq([-1, -2, -3])

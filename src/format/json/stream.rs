@@ -6,6 +6,7 @@ use super::fault::{Fault, Position, Problem, SyntaxError};
 use super::parse::{Dialect, Parsed, Parser};
 use super::recover::{self, Boundary};
 use crate::error::{Error, Result};
+use crate::format::raw::MAX_DOCUMENT_BYTES;
 use crate::format::window::Window;
 
 #[derive(Debug)]
@@ -147,6 +148,10 @@ impl<'a> Reader<'a> {
         let (line, start) = (self.position.line, out.len());
         let parsed = self.attempt(start, |parser, at_end| {
             out.truncate(start);
+            // Growing by doubling would take twice the memory that a record near the limit needs.
+            if parser.text.len() > MAX_DOCUMENT_BYTES {
+                out.reserve_exact(parser.text.len() + 4096);
+            }
             parser.document(out)?;
             if enclosed { Ok(()) } else { check_rest_of_line(parser, at_end) }
         })?;

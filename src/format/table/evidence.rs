@@ -186,6 +186,8 @@ impl Evidence {
             Some(size) if point == Point::Dot => Some(Shape::Number(size)),
             // A dot that is not followed by three digits groups no thousands.
             Some(Size::Double) if text.len() < 4 || text.as_bytes()[text.len() - 4] != b'.' => None,
+            // Most dates are told from numbers at a glance.
+            _ if text.bytes().take(14).any(|byte| matches!(byte, b'/' | b':')) => None,
             _ => number::read(text, point, scratch),
         };
         let shapes = match (cell.mark, spelling.culture) {

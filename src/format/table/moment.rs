@@ -77,7 +77,9 @@ impl<'a> Scanner<'a> {
     }
 
     fn digits(&mut self) -> &'a str {
-        self.run(|letter| letter.is_ascii_digit())
+        let digits;
+        (digits, self.0) = self.0.split_at(self.0.bytes().take_while(u8::is_ascii_digit).count());
+        digits
     }
 
     fn spaces(&mut self) {
@@ -97,7 +99,9 @@ impl<'a> Scanner<'a> {
     fn part(&mut self, culture: Option<&Culture>) -> Option<Part> {
         let digits = self.digits();
         if !digits.is_empty() {
-            ["st", "nd", "rd", "th"].iter().any(|ending| self.eat(ending));
+            if self.0.starts_with(char::is_alphabetic) {
+                ["st", "nd", "rd", "th"].iter().any(|ending| self.eat(ending));
+            }
             return Some(Part::Number { value: digits.parse().ok()?, digits: digits.len() });
         }
         let word = self.run(char::is_alphabetic);
