@@ -166,8 +166,16 @@ fn a_killed_export_resumes() {
             ))
             .ok()
             .stdout;
+        // The order of the columns depends on which range answers first, so their place is left out.
+        let cells = |text: &str| -> String {
+            text.lines()
+                .skip(usize::from(unpack == "cat"))
+                .map(|line| sorted_lines(&line.replace(',', "\n")).join(",") + "\n")
+                .collect()
+        };
         assert!(
-            sorted_lines(&p.sh(&format!("{unpack} {file}")).ok().stdout) == sorted_lines(&whole)
+            sorted_lines(&cells(&p.sh(&format!("{unpack} {file}")).ok().stdout))
+                == sorted_lines(&cells(&whole))
         );
         assert!(!p.path("k").exists() && !p.path(&format!("{file}.partial")).exists());
     }
