@@ -112,7 +112,7 @@ def upsert(bench: Bench) -> None:
                 ),
             ],
             before=before,
-            runs=3,
+            runs=1,
         )
 
 

@@ -171,7 +171,7 @@ def sync(bench: Bench) -> None:
                 ),
             ],
             before=reset,
-            runs=3,
+            runs=1,
         )
         bench.empty("live")
         bench.db.create_collection("live")

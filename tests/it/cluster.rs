@@ -103,7 +103,8 @@ fn writes(p: &Place) {
 fn reads(p: &Place) {
     const COUNT: i64 = 20_000;
     p.write("in.json", lines(COUNT as usize, |n| format!("{{_id: {n}, k: {}}}", n % 100)));
-    p.run("import -C c in.json").ok();
+    // A migration copies the record of each retryable write one by one, and times out on thousands.
+    p.run("import -H $MONGOPIPE_URI?retryWrites=false -C c in.json").ok();
     p.sh("for k in 1 2 3; do mongopipe export -C c -PART $k/3 -OUT part$k -CHECKPOINT k$k & done; wait").ok();
     let shares = [1, 2, 3].map(|part| p.read(&format!("part{part}")));
     assert!(
@@ -128,7 +129,7 @@ fn reads(p: &Place) {
 }
 
 fn replication(from: Place, to: Place) {
-    from.fill(12_000);
+    from.command(doc! { "insert": "c", "documents": (0..12_000).map(|id| doc! { "_id": id }).collect::<Vec<_>>() });
     let s = Pair { from, to };
     let line = s.line(
         "S.c,T.c",
@@ -139,6 +140,7 @@ fn replication(from: Place, to: Place) {
         scope.spawn(|| churn(&s.from, 4, &stop));
         let _stop = OnDrop(|| stop.store(true, Ordering::Relaxed));
         let running = s.to.start_until(&line, "following");
+        pause(200);
         migrate(&s.from, "_id", 6000, "a");
         pause(2000);
         running.signal("TERM").ok();

@@ -171,7 +171,7 @@ fn start_at_a_time() {
 #[test]
 fn a_process_gets_the_event_and_no_credentials() {
     let p = place();
-    let watch = "watch -C 'a;touch x' -EXEC 'cat >> got; env > env; sleep 0.3'";
+    let watch = "watch -C 'a;touch x' -EXEC 'cat >> got; env > env; sleep 1'";
     let running = p.start_until(watch, "state/mongopipe/");
     p.insert("a;touch x", (0..3).map(|id| doc! { "_id": id }));
     eventually("the handler runs", || p.path("env").exists());

@@ -86,7 +86,7 @@ impl Replica<'_> {
             },
             retry: self.source.retry,
         };
-        let goal = if options.once { Some(self.now().await?) } else { None };
+        let present = self.now().await?;
         let (changes, _) = Changes::open(&self.source, watched, Some(start.clone())).await?;
         trace::note(format_args!(
             "following changes from {}",
@@ -95,14 +95,14 @@ impl Replica<'_> {
         let (queue, pages) = mpsc::channel(1);
         let fetching =
             async move { signal::unless_raised(changes.forward(&queue)).await.flatten() };
-        let (fetched, applied) = tokio::join!(fetching, self.consume(pages, goal));
+        let (fetched, applied) = tokio::join!(fetching, self.consume(pages, present));
         applied.and(fetched)
     }
 
     async fn consume(
         &mut self,
         mut pages: mpsc::Receiver<Page>,
-        goal: Option<ClusterTime>,
+        present: ClusterTime,
     ) -> Result<()> {
         let mut status = Status { progress: Progress::new(None), since: Instant::now(), events: 0 };
         let (mut known, mut last_event, mut saved) =
@@ -129,7 +129,8 @@ impl Replica<'_> {
             }
             let is_idle = events.is_empty()
                 && self.options.idle_limit.is_some_and(|limit| last_event.elapsed() >= limit);
-            if self.state.horizon.is_none() && (is_idle || goal.is_some_and(has_passed)) {
+            if self.state.horizon.is_none() && has_passed(present) && (is_idle || self.options.once)
+            {
                 break;
             }
             if count == 0 && (std::mem::take(&mut is_unsaved) || saved.elapsed() > IDLE_SAVE) {

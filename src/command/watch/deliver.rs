@@ -15,7 +15,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::format::json::Writer;
 use crate::format::print::WRITING;
 use crate::handler::Call;
-use crate::mongo::changes::{Page, Position};
+use crate::mongo::changes::{ClusterTime, Page, Position};
 use crate::rejects::{Body, Reject, Rejects};
 use crate::{platform, signal, trace};
 
@@ -34,13 +34,20 @@ pub struct Delivery {
     saved: (Position, Instant),
     count: u64,
     last_event: Instant,
+    /// When the run began. Until the stream is there, silence only means that the server is still searching.
+    present: ClusterTime,
     shaped: Vec<u8>,
     body: Vec<u8>,
 }
 
 impl Delivery {
     /// Saves `position` at once, so that a kill before the first event loses nothing.
-    pub fn new(watch: Watch, checkpoint: Option<Checkpoint>, position: Position) -> Result<Self> {
+    pub fn new(
+        watch: Watch,
+        checkpoint: Option<Checkpoint>,
+        position: Position,
+        present: ClusterTime,
+    ) -> Result<Self> {
         checkpoint
             .iter()
             .try_for_each(|checkpoint| checkpoint.save(&State { position: position.clone() }))?;
@@ -58,6 +65,7 @@ impl Delivery {
             position,
             count: 0,
             last_event: Instant::now(),
+            present,
             shaped: Vec::new(),
             body: Vec::new(),
         })
@@ -105,6 +113,8 @@ impl Delivery {
         if self.watch.quantity == Some(self.count) {
             return Ok(ControlFlow::Break(()));
         }
+        let is_quiet =
+            events.is_empty() && !page.is_invalidated && page.end.time() >= Some(self.present);
         self.pass(Some(page.end))?;
         if page.is_invalidated {
             trace::note(if self.watch.keeps_alive {
@@ -113,9 +123,10 @@ impl Delivery {
                 "a drop or rename ended the stream"
             });
         }
-        let is_idle = self.watch.idle_limit.is_some_and(|limit| {
-            events.is_empty() && !page.is_invalidated && self.last_event.elapsed() >= limit
-        });
+        let is_idle = self
+            .watch
+            .idle_limit
+            .is_some_and(|limit| is_quiet && self.last_event.elapsed() >= limit);
         Ok(if is_idle || (page.is_invalidated && !self.watch.keeps_alive) {
             ControlFlow::Break(())
         } else {

@@ -85,6 +85,7 @@ pub async fn run(watch: Watch) -> Result<()> {
         }
         _ => error,
     };
+    let present = ClusterTime::now(&mut session).await?;
     let start = saved.clone().or(watch.start.map(Position::At));
     let (changes, position) =
         Changes::open(&server, watch.watched.clone(), start.clone()).await.map_err(how_to_start)?;
@@ -96,7 +97,7 @@ pub async fn run(watch: Watch) -> Result<()> {
     };
     let kept =
         path.as_ref().map(|path| format!(" (checkpoint {})", path.display())).unwrap_or_default();
-    let delivery = Delivery::new(watch, checkpoint, position)?;
+    let delivery = Delivery::new(watch, checkpoint, position, present)?;
     let _shield = signal::Shield::up();
     trace::note(format_args!("watching {name}, {from}{kept}"));
 

@@ -159,7 +159,11 @@ impl Spelling {
 }
 
 /// What stands for "no value" outside a column of text.
+#[inline]
 pub fn is_placeholder(text: &str) -> bool {
+    if text.as_bytes().first().is_some_and(u8::is_ascii_digit) {
+        return false;
+    }
     text == "NA"
         || text.len() <= 4
             && ["n/a", "#n/a", "null", "\\n", "-", "–", "—"]

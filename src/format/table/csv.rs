@@ -179,8 +179,9 @@ pub fn rows(
             .filter(|_| memchr::memchr(0, &bytes[..length.min(16)]).is_none() || line > 1);
         let text = text.ok_or_else(|| Error::input(format!("line {line}: {NOT_UTF8}")))?;
         visit(Row { line, text, spans: if fault.is_some() { &[] } else { &spans }, fault })?;
-        let has_quotes = fault.is_some() || spans.iter().any(|span| span.mark != Mark::Bare);
-        line += 1 + if has_quotes { line_breaks(text.as_bytes()) } else { 0 };
+        let quoted = spans.iter().filter(|span| span.mark != Mark::Bare);
+        line +=
+            1 + quoted.map(|span| line_breaks(&text.as_bytes()[span.start..span.end])).sum::<u64>();
         window.consume(length + line_end(&bytes[length..]));
     }
     Ok(())

@@ -143,6 +143,15 @@ impl Evidence {
                 .iter_mut()
                 .for_each(|reading| reading.count(false, spot, text));
         }
+        if plain.is_none() && convert::truth(text).is_some() {
+            self.bools += 1;
+            return self
+                .numbers
+                .readings
+                .iter_mut()
+                .chain(&mut self.dates.readings)
+                .for_each(|reading| reading.count(false, spot, text));
+        }
         let is_number = self.add_number(cell, plain, spot, spelling, scratch);
         let is_date = self.add_date(cell, is_number, spot, spelling);
         self.numbers.fitting += u64::from(is_number);
@@ -156,7 +165,6 @@ impl Evidence {
         };
         match text {
             _ if is_number || is_date => {}
-            _ if convert::truth(text).is_some() => self.bools += 1,
             _ if text.starts_with("ObjectId(") && convert::object_id(text).is_some() => {
                 self.object_ids += 1
             }

@@ -274,9 +274,10 @@ pub fn survey(
                 .for_each(|(place, column)| columns.observe(*column, row.cell(*place), row.line));
             last_line = row.line;
             let (place, column) = places.first().copied().unwrap_or_default();
+            let first = row.cell(place).trimmed();
             let is_total = ["total", "total:", "totals", "grand total"]
                 .iter()
-                .any(|word| row.cell(place).trimmed().eq_ignore_ascii_case(word));
+                .any(|word| first.eq_ignore_ascii_case(word));
             if is_total
                 && row.cells().any(header::is_value)
                 && totals.len() < 2
