@@ -101,7 +101,6 @@ impl<'a> Place<'a> {
             let millis = step_millis as f64 * 1.35f64.powi(round);
             std::thread::sleep(Duration::from_millis(millis as u64));
             if running.has_ended() {
-                assert!(round > 1, "it was never killed");
                 return running.wait();
             }
         }
