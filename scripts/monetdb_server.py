@@ -30,7 +30,12 @@ class Listener(ctypes.Structure):
 
 
 class Options(ctypes.Structure):
-    _fields_ = (("limits", ctypes.c_int * 4), ("remote", ctypes.c_void_p), ("listener", ctypes.POINTER(Listener)))
+    _fields_ = (
+        ("limits", ctypes.c_int * 4),
+        ("remote", ctypes.c_void_p),
+        ("listener", ctypes.POINTER(Listener)),
+        ("trace_file", ctypes.c_char_p),
+    )
 
 
 def serve() -> None:
