@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::error::{Error, IoContext, Result};
-use crate::{clock, files};
+use crate::runtime::clock;
+use crate::storage::local;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -68,8 +69,8 @@ pub struct Checkpoint {
 
 /// Locks `path` until the file is dropped. `None` if another process holds it.
 fn lock(path: &Path) -> std::io::Result<Option<File>> {
-    let file =
-        crate::platform::owner_only(OpenOptions::new().create(true).append(true)).open(path)?;
+    let file = crate::runtime::platform::owner_only(OpenOptions::new().create(true).append(true))
+        .open(path)?;
     match file.try_lock() {
         Ok(()) => Ok(Some(file)),
         Err(TryLockError::WouldBlock) => Ok(None),
@@ -102,7 +103,7 @@ impl Checkpoint {
 
     /// `None` if another process holds it.
     pub fn try_lock(path: &Path, identity: Identity) -> Result<Option<Self>> {
-        let lock = lock(&files::with_suffix(path, ".lock"))
+        let lock = lock(&local::with_suffix(path, ".lock"))
             .cannot(format_args!("lock the checkpoint {}", path.display()))?;
         Ok(lock.map(|lock| Self { path: path.to_owned(), identity, _lock: lock }))
     }
@@ -141,7 +142,7 @@ impl Checkpoint {
 
     pub fn save<S: Serialize>(&self, state: &S) -> Result<()> {
         let text = to_text(&self.identity, state)? + "\n";
-        files::write_whole(&self.path, text.as_bytes())
+        local::write_whole(&self.path, text.as_bytes())
             .cannot(format_args!("write the checkpoint {}", self.path.display()))
     }
 
@@ -152,7 +153,7 @@ impl Checkpoint {
             })
         };
         remove(self.path.clone())
-            .and_then(|()| remove(files::with_suffix(&self.path, ".lock")))
+            .and_then(|()| remove(local::with_suffix(&self.path, ".lock")))
             .cannot("remove the checkpoint")
     }
 }

@@ -1,31 +1,24 @@
 //! mongopipe moves data in and out of MongoDB. `docs/architecture.md` is the map of this crate.
 
-pub mod batch;
 pub mod bulk;
 pub mod checkpoint;
 pub mod cli;
-pub mod clock;
 pub mod command;
 pub mod connect;
 pub mod error;
-pub mod files;
 pub mod folder;
 pub mod format;
 pub mod handler;
 pub mod monetdb;
 pub mod mongo;
-pub mod platform;
-pub mod progress;
 pub mod rejects;
-pub mod retry;
-pub mod signal;
-pub mod spool;
-pub mod throttle;
-pub mod trace;
+pub mod runtime;
+pub mod storage;
 
 use std::ffi::OsString;
 
 use error::{IoContext, Result};
+use runtime::signal;
 
 /// Runs one command line, given without the program's name.
 pub fn run(arguments: impl Iterator<Item = OsString>) -> Result<()> {

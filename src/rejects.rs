@@ -8,10 +8,11 @@ use std::sync::Arc;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 
-use crate::batch::Origin;
 use crate::error::{Error, IoContext, Kind, Result, plural};
+use crate::format::documents::Origin;
 use crate::format::json::{Style, Writer};
-use crate::{files, trace};
+use crate::runtime::trace;
+use crate::storage::local;
 
 /// Every line starts so; the number is the format's version.
 const OPENING: &str = r#"{"version":1,"run":"#;
@@ -127,16 +128,17 @@ impl Rejects {
     }
 
     fn open(&self) -> std::io::Result<BufWriter<File>> {
-        let mut file =
-            crate::platform::owner_only(OpenOptions::new().read(true).append(true).create(true))
-                .open(&self.path)?;
+        let mut file = crate::runtime::platform::owner_only(
+            OpenOptions::new().read(true).append(true).create(true),
+        )
+        .open(&self.path)?;
         if file.metadata()?.is_file() {
             let mut last = [b'\n'];
             if file.seek(SeekFrom::End(-1)).is_ok() {
                 file.read_exact(&mut last)?;
             }
             file.write_all(if last == *b"\n" { b"" } else { b"\n" })?;
-            files::sync_folder_of(&self.path)?;
+            local::sync_folder_of(&self.path)?;
         }
         Ok(BufWriter::with_capacity(64 * 1024, file))
     }

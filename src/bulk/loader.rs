@@ -15,7 +15,7 @@ use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::write::{Counts, Order, Writer};
 use crate::rejects::Reject;
-use crate::signal;
+use crate::runtime::signal;
 
 /// The driver holds several copies of what is in flight, so large records go fewer at a time.
 const BYTES_IN_FLIGHT: usize = 8 * 1024 * 1024;

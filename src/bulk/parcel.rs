@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::batch::{Batch, FULL_BYTES, FULL_RECORDS, Origin};
 use crate::error::Error;
+use crate::format::documents::{Documents, FULL_BYTES, FULL_RECORDS, Origin};
 use crate::format::raw::{self, Invalid, MAX_DOCUMENT_BYTES};
 use crate::format::record::Record;
 use crate::mongo::key::Fingerprint;
@@ -12,7 +12,7 @@ use crate::rejects::{Body, Reject};
 
 #[derive(Default)]
 pub struct Parcel {
-    pub batch: Batch,
+    pub batch: Documents,
     pub keys: Vec<Option<Fingerprint>>,
     pub rejects: Vec<Reject>,
     rejected_bytes: usize,

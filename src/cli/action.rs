@@ -187,7 +187,7 @@ fn read_update(source: &Source, one: bool, setting: &JsonSetting) -> Result<Upda
         .map_err(|error| error.at("the update"))?;
     // The clock is pinned where there is a checkpoint, which is bound to the update.
     refuse_if(
-        crate::clock::pinned().is_some()
+        crate::runtime::clock::pinned().is_some()
             && parse(&text, Dialect::Data)? != parse(&text, Dialect::Data)?,
         "with -CHECKPOINT, ObjectId() and UUID() need a value, or a resumed run would write \
          another",

@@ -18,7 +18,7 @@ use crate::format::print::{JsonForm, Layout};
 use crate::mongo::Namespace;
 use crate::mongo::listen::Expect;
 use crate::mongo::query::projection_of;
-use crate::retry::RetryPolicy;
+use crate::runtime::retry::RetryPolicy;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum ScopeName {

@@ -8,7 +8,6 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::values;
-use crate::clock;
 use crate::error::{Error, Result};
 use crate::format::json::{self, Dialect, OwnedValue};
 use crate::format::raw::{self, kind};
@@ -17,7 +16,8 @@ use crate::format::table::moment::Order;
 use crate::format::table::number::Point;
 use crate::format::table::row::{Cell, Mark};
 use crate::mongo::arguments::{Argument, Arguments, Context};
-use crate::trace::redact;
+use crate::runtime::clock;
+use crate::runtime::trace::redact;
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Query")]

@@ -14,7 +14,7 @@ use crate::connect::profile::{self, AuthType, Profile};
 use crate::connect::{Login, Target};
 use crate::error::{Error, IoContext, Result};
 use crate::mongo::Namespace;
-use crate::retry::RetryPolicy;
+use crate::runtime::retry::RetryPolicy;
 
 #[derive(Args)]
 #[command(next_help_heading = "Connection")]
@@ -206,7 +206,9 @@ impl ConnectionFlags {
         let database = self.database.or(profile.database).or(target.uri.default_database.clone());
         let database = database.or_else(|| {
             self.logs_in_like_tools.then(|| {
-                crate::trace::note("no database is named, so it is test, as in mongo-tools")
+                crate::runtime::trace::note(
+                    "no database is named, so it is test, as in mongo-tools",
+                )
             })?;
             Some("test".into())
         });

@@ -16,7 +16,7 @@ use crate::format::table::convert::Blanks;
 
 use crate::mongo::method::Mode;
 use crate::mongo::write::Order;
-use crate::trace;
+use crate::runtime::trace;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum ModeName {

@@ -10,7 +10,7 @@ use clap::{Arg, Command, FromArgMatches};
 use super::flag_names::{adapter_spelling, explain, find, folded, letters, unknown};
 use super::{values, words};
 use crate::error::{Error, Result};
-use crate::trace::{self, Level, Opening};
+use crate::runtime::trace::{self, Level, Opening};
 
 /// The flags whose values the trace leaves out, by their folded names.
 const PRIVATE: [&str; 12] = [
@@ -250,7 +250,7 @@ impl Line {
     /// Opens the trace, if the line asks for one, and traces the line. Also acts on `-QUIET`.
     pub fn start_trace(&self, verb: &str) -> Result<()> {
         if self.has("quiet") {
-            trace::be_quiet();
+            crate::runtime::progress::be_quiet();
         }
         if let Some(Trace { level, opening, file }) = &self.trace {
             let folder = PathBuf::from(self.value("mapdir").unwrap_or_default());

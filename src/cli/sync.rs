@@ -15,7 +15,7 @@ use crate::command::sync::{CheckpointPlace, Ignorable, Sync};
 use crate::connect::google;
 use crate::error::{Error, Result};
 use crate::mongo::Namespace;
-use crate::retry::RetryPolicy;
+use crate::runtime::retry::RetryPolicy;
 
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "SCREAMING_SNAKE_CASE")]

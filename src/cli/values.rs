@@ -15,7 +15,7 @@ use crate::mongo::listen::Expect;
 
 use crate::format::text;
 use crate::mongo::changes::ClusterTime;
-use crate::retry::RetryPolicy;
+use crate::runtime::retry::RetryPolicy;
 
 /// What a value must look like. It never repeats the value.
 pub type Form<T> = std::result::Result<T, &'static str>;
@@ -205,8 +205,9 @@ pub fn file_url(text: &str, folder: &Path) -> Option<PathBuf> {
         .filter(|path| path.starts_with('/'))
         .or(rest.strip_prefix("//"))
         .unwrap_or(rest);
-    let after_drive =
-        |path: &&str| crate::platform::HAS_DRIVE_LETTERS && path.as_bytes().get(1) == Some(&b':');
+    let after_drive = |path: &&str| {
+        crate::runtime::platform::HAS_DRIVE_LETTERS && path.as_bytes().get(1) == Some(&b':')
+    };
     let path = path.strip_prefix('/').filter(after_drive).unwrap_or(path);
     Some(folder.join(&*percent_decode_str(path).decode_utf8_lossy()))
 }

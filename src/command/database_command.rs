@@ -2,17 +2,17 @@
 
 use std::time::Duration;
 
-use crate::batch::Sink;
 use crate::connect::Target;
 use crate::error::{Effect, Error, IoContext, Kind, Result, plural};
+use crate::format::documents::Accept;
 use crate::format::print::{JsonEncoder, JsonForm, Layout, Printer, WRITING};
 use crate::format::raw::{self, Value};
 use crate::mongo::query::Query;
 use crate::mongo::server::Server;
 use crate::mongo::session::{Command, Session};
 use crate::mongo::{classify, fetch};
-use crate::retry::RetryPolicy;
-use crate::signal::{self, Shield};
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::signal::{self, Shield};
 
 /// The commands that only read, and answer with a cursor.
 const CURSOR_COMMANDS: [&str; 6] = [
@@ -111,7 +111,7 @@ fn check_write(reply: &[u8]) -> Result<()> {
 }
 
 fn printer(form: JsonForm) -> Result<Printer<JsonEncoder, std::fs::File>> {
-    Ok(Printer::new(JsonEncoder::new(form, 0), crate::platform::stdout().cannot(WRITING)?))
+    Ok(Printer::new(JsonEncoder::new(form, 0), crate::runtime::platform::stdout().cannot(WRITING)?))
 }
 
 fn print_reply(reply: &[u8], form: JsonForm) -> Result<()> {

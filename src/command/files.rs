@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::error::Result;
 use crate::format::input::{Input, Reading, Survey};
-use crate::trace;
+use crate::runtime::trace;
 
 #[derive(Clone)]
 pub struct Files {

@@ -47,7 +47,7 @@ impl Job {
             Self::Sync(sync) => Box::pin(sync::run(*sync)).await,
             Self::Ingest(ingest) => Box::pin(ingest::run(*ingest)).await,
             Self::Discover(options) => {
-                crate::batch::off_thread(|| ingest::discover(*options)).await
+                crate::runtime::task::off_thread(|| ingest::discover(*options)).await
             }
             Self::Load(load) => Box::pin(load::run(*load)).await,
         }

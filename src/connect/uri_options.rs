@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::address::encode;
 use crate::error::{Error, Result};
-use crate::trace;
+use crate::runtime::trace;
 
 /// Names in lower case, values percent-encoded.
 pub struct UriOptions(Vec<(String, String)>);

@@ -13,7 +13,8 @@ use super::place::{free_name, place};
 use super::{Folders, Inbox, purge};
 use crate::checkpoint::{Checkpoint, Identity};
 use crate::error::{IoContext, Result};
-use crate::{files, platform};
+use crate::runtime::platform;
+use crate::storage::local;
 
 pub enum Fate {
     Done,
@@ -156,7 +157,7 @@ impl<J: Serialize + DeserializeOwned> Claim<J> {
                 let path = self.folder.join(format!("{index}.reason"));
                 fs::write(&path, reason + "\n")
                     .and_then(|()| fs::File::options().append(true).open(&path)?.sync_all())
-                    .and_then(|()| files::sync_folder_of(&path))
+                    .and_then(|()| local::sync_folder_of(&path))
                     .cannot(format_args!("write {}", path.display()))?;
                 beside(format!("{index}.reason"), ".reason.txt");
             }
@@ -186,7 +187,7 @@ impl<J: Serialize + DeserializeOwned> Claim<J> {
             let folder = to.parent().unwrap_or(to);
             if !touched.contains(&folder) {
                 fs::create_dir_all(folder)
-                    .and_then(|()| files::sync_folder_of(folder))
+                    .and_then(|()| local::sync_folder_of(folder))
                     .cannot(format_args!("make {}", folder.display()))?;
                 touched.push(folder);
             }

@@ -11,7 +11,7 @@ use tokio::sync::Notify;
 
 use super::Folders;
 use crate::error::{IoContext, Result};
-use crate::{platform, trace};
+use crate::runtime::{platform, trace};
 
 /// Network shares send no events.
 const RESCAN: Duration = Duration::from_secs(2);

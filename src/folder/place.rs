@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 
-use crate::files;
+use crate::storage::local;
 
 /// `name` in `folder`, or if that is taken a name with the time before its extensions.
 pub fn free_name(folder: &Path, name: &str) -> PathBuf {
@@ -42,7 +42,7 @@ fn have_same_bytes(a: &Path, b: &Path) -> io::Result<bool> {
 fn link_or_copy(source: &Path, path: &Path) -> io::Result<()> {
     match std::fs::hard_link(source, path) {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => {
-            let (mut original, mut copy) = (File::open(source)?, files::temporary_beside(path)?);
+            let (mut original, mut copy) = (File::open(source)?, local::temporary_beside(path)?);
             io::copy(&mut original, &mut copy)?;
             let metadata = original.metadata()?;
             copy.as_file().set_permissions(metadata.permissions())?;

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use super::Folders;
 use crate::checkpoint::{self, Identity};
 use crate::error::{IoContext, Result};
-use crate::{files, platform, trace};
+use crate::runtime::{platform, trace};
+use crate::storage::local;
 
 #[derive(Serialize, Deserialize, PartialEq)]
 struct Moved {
@@ -51,7 +52,7 @@ pub(super) fn remember(folders: &Folders, claim: &str, paths: &[PathBuf]) -> Res
         return Ok(());
     }
     std::fs::create_dir_all(lists(folders))
-        .and_then(|()| files::write_whole(&path, text.as_bytes()))
+        .and_then(|()| local::write_whole(&path, text.as_bytes()))
         .cannot(format_args!("write {}", path.display()))
 }
 

@@ -3,6 +3,7 @@
 pub mod compress;
 pub mod date;
 pub mod decimal;
+pub mod documents;
 pub mod dump;
 pub mod input;
 pub mod json;
@@ -11,6 +12,7 @@ pub mod path;
 pub mod print;
 pub mod raw;
 pub mod record;
+pub mod spool;
 pub mod table;
 pub mod text;
 pub mod window;

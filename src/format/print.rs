@@ -4,8 +4,8 @@ use std::io::Write;
 use std::num::NonZeroU64;
 
 use super::json::{self, Style};
-use crate::batch::Sink;
 use crate::error::{IoContext, Result};
+use crate::format::documents::Accept;
 
 pub trait Encoder: Send + 'static {
     fn document(&mut self, document: &[u8], out: &mut Vec<u8>) -> Result<()>;
@@ -132,7 +132,7 @@ impl<E: Encoder, W: Write> Printer<E, W> {
     }
 }
 
-impl<E: Encoder, W: Write + Send + 'static> Sink for Printer<E, W> {
+impl<E: Encoder, W: Write + Send + 'static> Accept for Printer<E, W> {
     #[inline]
     fn accept(&mut self, document: &[u8]) -> Result<()> {
         self.encoder.document(document, &mut self.pending)?;

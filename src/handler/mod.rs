@@ -8,8 +8,8 @@ use std::time::Duration;
 pub use post::Endpoint;
 
 use crate::error::{Error, Result};
-use crate::retry::RetryPolicy;
-use crate::trace;
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::trace;
 
 pub enum Handler {
     /// A shell command.

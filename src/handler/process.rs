@@ -3,7 +3,7 @@
 use std::io::{Seek, Write};
 
 use super::{Call, Failure};
-use crate::platform::{self, ProcessTree};
+use crate::runtime::platform::{self, ProcessTree};
 
 const CREDENTIALS: [&str; 5] = [
     "MONGOPIPE_URI",

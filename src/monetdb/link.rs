@@ -11,9 +11,9 @@ use secrecy::{ExposeSecret, SecretString};
 use super::sql::{Column, TableName};
 use crate::connect::Login;
 use crate::error::{Effect, Error, IoContext, Kind, Result};
-use crate::files::Replacement;
 use crate::format::print::WRITING;
-use crate::trace;
+use crate::runtime::trace;
+use crate::storage::local::Replacement;
 
 /// A MonetDB server and a login. It has no `Debug` on purpose.
 pub struct Address {
@@ -97,7 +97,7 @@ impl Database {
     pub fn connect(address: &Address, log: Option<&Path>) -> Result<Self> {
         let log = log
             .map(|path| {
-                crate::platform::owner_only(File::options().create(true).append(true))
+                crate::runtime::platform::owner_only(File::options().create(true).append(true))
                     .open(path)
                     .cannot(format_args!("write {}", path.display()))
             })

@@ -2,8 +2,8 @@
 
 use super::cell::{CellWriter, Target};
 use super::sql::Column;
-use crate::batch::{Batch, Origin};
 use crate::error::{Error, Result, suggestion};
+use crate::format::documents::{Documents, Origin};
 use crate::format::json::describe;
 use crate::format::raw::{self, Value, kind};
 use crate::format::table::flatten::Flattener;
@@ -17,7 +17,7 @@ pub struct Chunk {
     /// Where each row ends in `data`.
     pub ends: Vec<usize>,
     /// The rows as they came, if they are kept.
-    pub documents: Batch,
+    pub documents: Documents,
 }
 
 pub struct Encoder {

@@ -12,12 +12,12 @@ use super::classify::{self, code};
 use super::query::{stage, with_pipeline};
 use super::server::Server;
 use super::session::{Command, Cursor, Pace, Reply, Session};
-use crate::batch::{Batch, Origin};
 use crate::checkpoint::SavedBson;
 use crate::error::{Error, Result};
+use crate::format::documents::{Documents, Origin};
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value, kind};
-use crate::retry::RetryPolicy;
-use crate::trace;
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::trace;
 
 /// A getMore that takes this long is on a link that has died without a word.
 const SILENCE: Duration = Duration::from_secs(120);
@@ -93,7 +93,7 @@ pub struct Watched {
 
 pub struct Page {
     /// Whole events, however the server split them.
-    pub events: Batch,
+    pub events: Documents,
     /// Past these events, and past all that the stream's filter has left out so far.
     pub end: Position,
     /// A drop or rename has ended the cursor. The stream goes on after it, if it is read further.
@@ -196,7 +196,7 @@ impl Changes {
         let reply = reply
             .unwrap_or(Ok(None))?
             .ok_or_else(|| Error::disconnected("the stream fell silent"))?;
-        let mut events = Batch::default();
+        let mut events = Documents::default();
         for event in reply.documents() {
             self.collect(event, &mut events);
         }
@@ -239,7 +239,7 @@ impl Changes {
         }
     }
 
-    fn collect(&mut self, event: &[u8], events: &mut Batch) {
+    fn collect(&mut self, event: &[u8], events: &mut Documents) {
         // The server puts `splitEvent` straight after `_id`, or before it.
         let Some((_, split)) = raw::elements(event).take(2).find(|(key, _)| *key == b"splitEvent")
         else {

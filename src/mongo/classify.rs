@@ -12,7 +12,7 @@ use mongodb::error::{
 use crate::error::{Effect, Error, Kind, Result, Retry};
 use crate::format::json;
 use crate::format::raw::{self, Value};
-use crate::trace::redact;
+use crate::runtime::trace::redact;
 
 /// The server's error codes that the program acts on.
 pub mod code {

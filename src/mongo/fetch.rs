@@ -7,8 +7,8 @@ use tokio::sync::mpsc;
 use super::Namespace;
 use super::query::{BATCH_SIZE, Query, projection_of};
 use super::session::{Command, Cursor, Pace, Reply, Session};
-use crate::batch::{Consumer, Sink};
 use crate::error::Result;
+use crate::format::documents::{Accept, Consumer};
 use crate::format::raw::{self, Value};
 
 /// Well inside the shortest session timeout that a server can be given, which is a minute.
@@ -51,7 +51,7 @@ pub async fn forward<T>(
 }
 
 /// Gives every result to `sink`.
-pub async fn fetch<S: Sink>(
+pub async fn fetch<S: Accept>(
     session: &mut Session,
     namespace: &Namespace,
     query: &Query,
@@ -62,7 +62,7 @@ pub async fn fetch<S: Sink>(
 }
 
 /// Gives the rest of a cursor's results to `sink`.
-pub async fn drain<S: Sink>(session: &mut Session, mut cursor: Cursor, mut sink: S) -> Result<S> {
+pub async fn drain<S: Accept>(session: &mut Session, mut cursor: Cursor, mut sink: S) -> Result<S> {
     let Some(first) = session.next_reply(&mut cursor).await? else { return Ok(sink) };
     let consume = |sink: &mut S, reply: Reply| {
         reply.documents().try_for_each(|document| sink.accept(document))

@@ -3,7 +3,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::batch::Batch;
+use crate::format::documents::Documents;
 use crate::format::raw::{self, Value, kind};
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -26,8 +26,8 @@ impl IdSeed {
         i64::from(self.seconds) * 1000
     }
 
-    pub fn give_ids(self, parsed: &Batch) -> Batch {
-        let mut batch = Batch::default();
+    pub fn give_ids(self, parsed: &Documents) -> Documents {
+        let mut batch = Documents::default();
         for index in 0..parsed.len() {
             let origin = parsed.origin(index);
             batch.push_with(origin, |out| {

@@ -9,7 +9,7 @@ use super::write::{Order, Outcome, Statement, Writer};
 use super::{Namespace, catalog, fetch};
 use crate::error::{Effect, Error, Result};
 use crate::format::raw::{self, Value};
-use crate::retry;
+use crate::runtime::retry;
 
 /// 1971 to 2037. Server 5.0 misses buckets when it is asked for a range of times outside these.
 const ORDINARY_TIMES: std::ops::Range<i64> = 31_536_000_000..2_114_380_800_000;

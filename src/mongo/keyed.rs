@@ -10,8 +10,8 @@ use super::key::Fingerprint;
 use super::method::{Method, Mode};
 use super::query::{Query, projection_of};
 use super::write::{Order, Outcome, Statement, Writer};
-use crate::batch::Batch;
 use crate::error::Result;
+use crate::format::documents::Documents;
 use crate::format::raw;
 
 impl Writer<'_> {
@@ -19,7 +19,7 @@ impl Writer<'_> {
     pub async fn apply(
         &mut self,
         method: &Method,
-        batch: &Batch,
+        batch: &Documents,
         keys: &[Option<Fingerprint>],
         maybe_stored: bool,
     ) -> Result<Outcome> {
@@ -73,13 +73,13 @@ impl Writer<'_> {
     async fn insert_new(
         &mut self,
         method: &Method,
-        batch: &Batch,
+        batch: &Documents,
         keys: &[Option<Fingerprint>],
         indexes: &[usize],
         maybe_stored: bool,
         outcome: &mut Outcome,
     ) -> Result<Vec<usize>> {
-        let mut documents = Batch::default();
+        let mut documents = Documents::default();
         for index in indexes {
             let origin = batch.origin(*index);
             documents.push_with(origin, |out| {
@@ -112,12 +112,12 @@ impl Writer<'_> {
     async fn update(
         &mut self,
         method: &Method,
-        batch: &Batch,
+        batch: &Documents,
         keys: &[Option<Fingerprint>],
         present: Option<&HashSet<Fingerprint>>,
         indexes: &[usize],
     ) -> Result<Outcome> {
-        let mut statements = Batch::default();
+        let mut statements = Documents::default();
         for index in indexes {
             let is_present =
                 present.zip(keys[*index]).is_some_and(|(present, key)| present.contains(&key));
@@ -141,10 +141,10 @@ impl Writer<'_> {
     async fn delete(
         &mut self,
         method: &Method,
-        batch: &Batch,
+        batch: &Documents,
         keys: &[Option<Fingerprint>],
     ) -> Result<Outcome> {
-        let mut statements = Batch::default();
+        let mut statements = Documents::default();
         (0..batch.len()).for_each(|index| {
             statements.push_with(batch.origin(index), |out| {
                 method.push_statement(batch.document(index), false, out)
@@ -168,7 +168,7 @@ impl Writer<'_> {
     async fn probe(
         &mut self,
         method: &Method,
-        batch: &Batch,
+        batch: &Documents,
         keys: &[Option<Fingerprint>],
     ) -> Result<Option<HashSet<Fingerprint>>> {
         let records: Vec<_> = (0..batch.len())

@@ -9,7 +9,7 @@ use super::session::{Command, Cursor, Pace, Session};
 use super::{Namespace, fetch};
 use crate::error::Result;
 use crate::format::raw::{self, EMPTY_DOCUMENT};
-use crate::trace;
+use crate::runtime::trace;
 
 const POLL: Duration = Duration::from_millis(200);
 /// A match can come with no change to the collection: through `$$NOW`, or a `$lookup`.

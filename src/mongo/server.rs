@@ -12,8 +12,8 @@ use mongodb::{Client, ClientSession};
 use super::topology::{Contact, Role, SELECTION_TIMEOUT, UNINITIATED, reach};
 use crate::connect::Target;
 use crate::error::{Error, Kind, Result, Retry};
-use crate::retry::{self, RetryPolicy, WaitNotice};
-use crate::trace;
+use crate::runtime::retry::{self, RetryPolicy, WaitNotice};
+use crate::runtime::trace;
 
 const STARTUP_POLL: Duration = Duration::from_millis(200);
 

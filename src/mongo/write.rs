@@ -9,7 +9,7 @@ use super::{Namespace, classify};
 use crate::error::{Effect, Error, Result};
 use crate::format::json::OwnedValue;
 use crate::format::raw::{self, Value, kind};
-use crate::trace;
+use crate::runtime::trace;
 
 /// A command holds 16 MiB and a little more, so a statement larger than this travels alone.
 const COMMAND_BYTES: usize = 4 * 1024 * 1024;

@@ -3,8 +3,8 @@
 use super::call::{Action, Answer};
 use super::operation::Operation;
 use super::results::{Output, Results};
-use crate::batch::Sink;
 use crate::error::{Error, Kind, Result};
+use crate::format::documents::Accept;
 use crate::format::json::{self, Style};
 use crate::format::raw::{self, Value};
 use crate::mongo::fetch;

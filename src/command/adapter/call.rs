@@ -16,7 +16,7 @@ use crate::mongo::key::Key;
 use crate::mongo::listen::Expect;
 use crate::mongo::query::Query;
 use crate::mongo::update::Update;
-use crate::retry::RetryPolicy;
+use crate::runtime::retry::RetryPolicy;
 
 pub struct Call {
     /// The rule that it is, or is nested in; `None` for `get` and `put`.

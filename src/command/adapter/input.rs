@@ -7,16 +7,16 @@ use tokio::sync::mpsc;
 
 use super::call::{Action, Call, Source};
 use super::insert::upserting_by;
-use crate::batch::{Batch, Origin};
 use crate::error::{Error, IoContext, Result};
+use crate::format::documents::{Documents, Origin};
 use crate::format::json::{Reader, Step};
 use crate::format::raw::{self, Value};
+use crate::format::spool::Spool;
 use crate::format::text;
 use crate::mongo::arguments::{self, Arguments, Context};
 use crate::mongo::method::Method;
 use crate::mongo::update::is_operators;
-use crate::spool::Spool;
-use crate::trace;
+use crate::runtime::trace;
 
 /// Text up to this size is parsed sooner than a thread starts.
 const SHORT_TEXT: usize = 64 * 1024;
@@ -109,7 +109,7 @@ impl std::fmt::Display for Source {
     }
 }
 
-pub enum Documents {
+pub enum Supply {
     Json(Input),
     Fetched(Spool),
 }
@@ -125,7 +125,7 @@ pub struct Unit {
 /// The documents of one insert, while they are being parsed and after.
 pub struct Parsing {
     /// Each batch as soon as it is parsed, for a transaction that need not wait for the rest.
-    pub early: Option<mpsc::Receiver<Batch>>,
+    pub early: Option<mpsc::Receiver<Documents>>,
     /// `None` if the input was short enough to be parsed at once.
     units: Option<mpsc::Receiver<Unit>>,
     unit: Option<Unit>,
@@ -140,7 +140,7 @@ impl Parsing {
             return Self { early: None, units: None, unit: Some(Unit { documents, failure }) };
         }
         let (queue, early) = mpsc::channel(1);
-        let units = Documents::Json(input).read(u64::MAX, offer_early.then_some(queue));
+        let units = Supply::Json(input).read(u64::MAX, offer_early.then_some(queue));
         Self { early: offer_early.then_some(early), units: Some(units), unit: None }
     }
 
@@ -162,16 +162,16 @@ impl Parsing {
     }
 }
 
-impl Documents {
+impl Supply {
     /// Reads on a thread of its own, into units of at most `size` documents.
     pub fn into_units(self, size: u64) -> mpsc::Receiver<Unit> {
         self.read(size, None)
     }
 
-    fn read(self, size: u64, mut early: Option<mpsc::Sender<Batch>>) -> mpsc::Receiver<Unit> {
+    fn read(self, size: u64, mut early: Option<mpsc::Sender<Documents>>) -> mpsc::Receiver<Unit> {
         let (queue, units) = mpsc::channel(1);
         std::thread::spawn(move || {
-            let (mut unit, mut batch) = (Unit::default(), Batch::default());
+            let (mut unit, mut batch) = (Unit::default(), Documents::default());
             let read = self.for_each(|document, origin| {
                 unit.documents.push(document, origin)?;
                 if unit.documents.count() == size {

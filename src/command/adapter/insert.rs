@@ -4,12 +4,13 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::call::{Action, Call, Data, Scope, Source};
-use super::input::{Documents, Input, Parsing, Unit};
+use super::input::{Input, Parsing, Supply, Unit};
 use super::operation::{Done, Operation};
 use super::step::{Progress, Step};
-use crate::batch::{Batch, Origin};
 use crate::error::{Effect, Error, Result};
+use crate::format::documents::{Documents, Origin};
 use crate::format::raw;
+use crate::format::spool::Spool;
 use crate::mongo::ids::IdSeed;
 use crate::mongo::key::{Fingerprint, Key};
 use crate::mongo::method::{Method, Mode};
@@ -17,9 +18,8 @@ use crate::mongo::query::Query;
 use crate::mongo::session::{Session, TransactionRetries};
 use crate::mongo::write::{Order, Writer};
 use crate::mongo::{catalog, fetch, indexes};
-use crate::spool::Spool;
-use crate::throttle::Throttle;
-use crate::{signal, trace};
+use crate::runtime::throttle::Throttle;
+use crate::runtime::{signal, trace};
 
 /// Up to this many upserts, asking about the collection first would cost more than it saves.
 const FEW: u64 = 100;
@@ -72,8 +72,8 @@ impl Operation<'_> {
     ) -> Result<()> {
         if let Scope::Burst(size) = self.call.scope {
             let documents = match data {
-                Data::Given(source) => Documents::Json(Input::of(self.call, source.clone())),
-                Data::HandedOver => Documents::Fetched(std::mem::take(handed_over)),
+                Data::Given(source) => Supply::Json(Input::of(self.call, source.clone())),
+                Data::HandedOver => Supply::Fetched(std::mem::take(handed_over)),
             };
             return self.insert_in_bursts(documents, size.get()).await;
         }
@@ -115,7 +115,7 @@ impl Operation<'_> {
         }
     }
 
-    async fn insert_batch(&mut self, parsed: &Batch, seed: IdSeed) -> Result<()> {
+    async fn insert_batch(&mut self, parsed: &Documents, seed: IdSeed) -> Result<()> {
         signal::check()?;
         let batch = seed.give_ids(parsed);
         let documents = batch.documents();
@@ -196,7 +196,7 @@ impl Operation<'_> {
     async fn foresee_upserts(
         &mut self,
         key: &Key,
-        batch: &Batch,
+        batch: &Documents,
         keys: &[Option<Fingerprint>],
         seen: &mut HashSet<Fingerprint>,
     ) -> Result<()> {
@@ -215,7 +215,7 @@ impl Operation<'_> {
     }
 
     /// Commits each burst as it arrives, so a slow producer's documents do not wait for its end.
-    async fn insert_in_bursts(&mut self, documents: Documents, size: u64) -> Result<()> {
+    async fn insert_in_bursts(&mut self, documents: Supply, size: u64) -> Result<()> {
         let (mut bursts, mut throttle) =
             (documents.into_units(size), Throttle::new(self.call.rate));
         while let Some(mut burst) = signal::unless_raised(bursts.recv()).await? {
@@ -258,7 +258,7 @@ async fn commit_burst(call: &Call, outside: &Session, documents: &mut Spool) -> 
 /// A refusal is left in its step, and the steps after it do not run. Returns how many did.
 pub async fn joined(steps: &mut [Step], session: &mut Session) -> Result<usize> {
     let (started, seed) = (Instant::now(), IdSeed::random());
-    let (mut batch, mut ends) = (Batch::default(), Vec::new());
+    let (mut batch, mut ends) = (Documents::default(), Vec::new());
     for (position, step) in steps.iter_mut().enumerate() {
         let joins = step.joins_previous && step.progress == Progress::Waiting && !step.is_skipped;
         let Some(input) =

@@ -21,7 +21,7 @@ pub use call::{Action, Answer, Call, Data, InDoubt, Listen, Resume, Scope, Sourc
 pub use rule::{Expression, Rule, RulePlace, Text, TextPart};
 
 use crate::error::Result;
-use crate::signal::Shield;
+use crate::runtime::signal::Shield;
 
 pub async fn run(rules: Vec<Rule<Call>>) -> Result<()> {
     let mut plan = plan::plan(rules).await?;

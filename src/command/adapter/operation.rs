@@ -3,15 +3,15 @@
 use super::backfill;
 use super::call::{Call, Scope};
 use super::results::{Output, Results};
-use crate::batch::Origin;
 use crate::error::{Effect, Error, Kind, Result, plural};
+use crate::format::documents::Origin;
 use crate::format::raw::{self, Value};
+use crate::format::spool::Spool;
 use crate::mongo::classify::{self, code};
 use crate::mongo::fetch;
 use crate::mongo::session::{Reach, Session};
 use crate::mongo::update::{self, Change};
 use crate::mongo::write::{Counts, Order, Writer};
-use crate::spool::Spool;
 
 /// What a call has done so far. It is kept up to date, so that a failure can report it.
 #[derive(Default)]

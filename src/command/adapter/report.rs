@@ -9,7 +9,7 @@ use super::step::{Progress, Step};
 use crate::error::{Effect, Error, Kind, Result};
 use crate::mongo::catalog;
 use crate::mongo::session::Session;
-use crate::{signal, trace};
+use crate::runtime::{signal, trace};
 
 /// A failure names this many of the writes that stand. Each also has a line of its own before.
 const MOST_LISTED: usize = 10;

@@ -6,13 +6,15 @@ use std::io::{Seek, Write};
 use tempfile::SpooledTempFile;
 
 use super::call::{Answer, Call};
-use crate::batch::{Sink, off_thread};
 use crate::error::{Error, IoContext, Kind, Result};
+use crate::format::documents::Accept;
 use crate::format::json::{self, Style};
 use crate::format::print::{Encoder, JsonEncoder, Printer, WRITING};
 use crate::format::raw::{self, Value};
+use crate::format::spool::Spool;
 use crate::mongo::write::Counts;
-use crate::spool::{self, Spool, USING_IT};
+use crate::runtime::task::off_thread;
+use crate::storage::temporary::{self, USING_IT};
 
 enum Destination {
     Stdout(Printer<JsonEncoder, File>),
@@ -75,7 +77,7 @@ pub enum Output {
 impl Results {
     /// Without `hold`, documents are printed as they come.
     pub fn new(call: &Call, hold: bool) -> Result<Self> {
-        let held = |encoder| Destination::Held(Printer::new(encoder, spool::bytes()));
+        let held = |encoder| Destination::Held(Printer::new(encoder, temporary::spooled()));
         let destination = match call.answer {
             Answer::Values(ref path) => {
                 let is_single = call.returns_one() && call.rule.is_none();
@@ -84,7 +86,7 @@ impl Results {
             Answer::Documents(form) if hold => held(Box::new(JsonEncoder::new(form, 0))),
             Answer::Documents(form) => Destination::Stdout(Printer::new(
                 JsonEncoder::new(form, 0),
-                crate::platform::stdout().cannot(WRITING)?,
+                crate::runtime::platform::stdout().cannot(WRITING)?,
             )),
             Answer::HandOver => Destination::NextCall(Spool::default()),
             Answer::Count | Answer::Summary { .. } => Destination::Nowhere,
@@ -102,7 +104,7 @@ impl Results {
     }
 }
 
-impl Sink for Results {
+impl Accept for Results {
     #[inline]
     fn accept(&mut self, document: &[u8]) -> Result<()> {
         self.found += 1;
@@ -118,7 +120,7 @@ impl Sink for Results {
 
 impl Output {
     pub fn line(line: impl std::fmt::Display) -> Result<Self> {
-        let mut text = spool::bytes();
+        let mut text = temporary::spooled();
         writeln!(text, "{line}").cannot(USING_IT)?;
         Ok(Self::Text(text))
     }
@@ -126,7 +128,7 @@ impl Output {
     /// The counts of a write, and with a `style` the `ids` that it created.
     pub fn summary(counts: Counts, style: Option<Style>, ids: Option<&mut Spool>) -> Result<Self> {
         let Some(style) = style else { return Self::line(counts) };
-        let mut text = spool::bytes();
+        let mut text = temporary::spooled();
         write!(text, r#"{},"ids":["#, counts.to_string().trim_end_matches('}')).cannot(USING_IT)?;
         let mut separator = "";
         for batch in ids.map(Spool::batches).transpose()?.into_iter().flatten() {
@@ -153,7 +155,7 @@ impl Output {
         text.rewind().cannot(USING_IT)?;
         let copy = move || {
             let mut text = std::io::BufReader::with_capacity(128 * 1024, text);
-            let stdout = crate::platform::stdout();
+            let stdout = crate::runtime::platform::stdout();
             stdout
                 .and_then(|mut stdout| std::io::copy(&mut text, &mut stdout))
                 .map(drop)

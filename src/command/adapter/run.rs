@@ -17,9 +17,9 @@ use super::rule::{Expression, RulePlace, Text};
 use super::step::{Progress, Step};
 use super::transactions::TransactionId;
 use crate::error::{Effect, Error, Kind, Result};
+use crate::format::spool::Spool;
 use crate::mongo::session::{Session, TransactionRetries};
-use crate::spool::Spool;
-use crate::{signal, trace};
+use crate::runtime::{signal, trace};
 
 const TOO_LARGE: &str = "-SCOPE burst -BURST 1000 commits in parts, -NOW writes without a \
     transaction, and `import` loads large files";

@@ -9,12 +9,12 @@ use super::operation::{Done, Operation};
 use super::transactions::TransactionId;
 use crate::error::{Error, Kind, Result};
 use crate::format::raw::Value;
+use crate::format::spool::Spool;
 use crate::mongo::listen::{self, Expect};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::update::{Change, Update};
-use crate::spool::Spool;
-use crate::{retry, signal, trace};
+use crate::runtime::{retry, signal, trace};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Progress {

@@ -12,19 +12,20 @@ pub use output::Form;
 use output::{Output, Shape};
 use resume::Resumable;
 
-use crate::batch::{Consumer, off_thread};
 use crate::connect::Target;
 use crate::error::{Error, Result, plural};
+use crate::format::documents::Consumer;
 use crate::format::name::Compression;
 use crate::format::raw;
+use crate::runtime::task::off_thread;
 
 use crate::mongo::query::Query;
 use crate::mongo::server::Server;
 use crate::mongo::session::{Reply, Session};
 use crate::mongo::{Namespace, catalog, fetch, scan};
-use crate::progress::Progress;
-use crate::retry::RetryPolicy;
-use crate::{signal, trace};
+use crate::runtime::progress::Progress;
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::{signal, trace};
 
 pub struct Export {
     pub target: Target,

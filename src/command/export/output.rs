@@ -4,16 +4,16 @@ use std::fs::File;
 use std::io::{Seek, Write};
 use std::path::{Path, PathBuf};
 
-use crate::batch::Sink;
 use crate::error::{IoContext, Result};
-use crate::files::{self, Replacement};
 use crate::format::compress::Compressor;
+use crate::format::documents::Accept;
 use crate::format::dump::{self, DumpEncoder};
 use crate::format::name::Compression;
 use crate::format::print::{Encoder, JsonEncoder, JsonForm, Printer, WRITING};
 use crate::format::table::flatten::Flattener;
 use crate::format::table::write::{CsvEncoder, CsvForm};
-use crate::spool::USING_IT;
+use crate::storage::local::{self, Replacement};
+use crate::storage::temporary::USING_IT;
 
 #[derive(Clone, Debug)]
 pub enum Form {
@@ -61,7 +61,7 @@ enum Destination {
 impl Destination {
     fn open(path: Option<&Path>) -> Result<Self> {
         match path {
-            None => crate::platform::stdout().map(Self::Stream).cannot(WRITING),
+            None => crate::runtime::platform::stdout().map(Self::Stream).cannot(WRITING),
             Some(path)
                 if path.metadata().is_ok_and(|found| !found.is_file())
                     || path.starts_with("/dev") =>
@@ -134,11 +134,12 @@ impl Output {
         // Tried now, so that a wrong path does not wait for the end.
         Destination::open(Some(path))?;
         let writing = format!("write {}", partial.display());
-        let file =
-            crate::platform::owner_only(File::options().read(true).append(true).create(true))
-                .open(partial)
-                .cannot(&writing)?;
-        file.set_len(length).and_then(|()| files::sync_folder_of(partial)).cannot(&writing)?;
+        let file = crate::runtime::platform::owner_only(
+            File::options().read(true).append(true).create(true),
+        )
+        .open(partial)
+        .cannot(&writing)?;
+        file.set_len(length).and_then(|()| local::sync_folder_of(partial)).cannot(&writing)?;
         let mut columns = shape.is_staged().then(Flattener::discovering);
         if let Some(columns) = &mut columns {
             dump::for_each(Box::new(&file), |_, document| columns.cells(document).map(drop))?;

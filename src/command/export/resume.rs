@@ -11,7 +11,8 @@ use crate::checkpoint::{Checkpoint, Identity};
 use crate::error::{Error, Result, plural};
 use crate::mongo::scan::Range;
 use crate::mongo::session::Reply;
-use crate::{files, trace};
+use crate::runtime::trace;
+use crate::storage::local;
 
 const SAVE_EVERY: Duration = Duration::from_secs(1);
 /// Also by count, so that a fast export does not have much to do again.
@@ -71,7 +72,7 @@ impl Resumable {
         }
         let (checkpoint, saved) =
             Checkpoint::open::<State>(path, identity(export, out, collection))?;
-        let partial = files::with_suffix(out, ".partial");
+        let partial = local::with_suffix(out, ".partial");
         let length = partial.metadata().map(|found| found.len()).ok();
         let state = match saved {
             Some(state) if length >= Some(state.length) => {

@@ -16,7 +16,7 @@ use crate::format::table::column::StoredTypes;
 use crate::mongo::ids::IdSeed;
 use crate::mongo::write::{Counts, Order};
 use crate::rejects::Rejects;
-use crate::trace;
+use crate::runtime::trace;
 
 const SAVE_EVERY: Duration = Duration::from_millis(250);
 /// How many parcels one save announces, so that few need a save of their own.

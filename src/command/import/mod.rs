@@ -12,10 +12,10 @@ use target::Destination;
 use tokio::sync::mpsc;
 
 use super::{Files, print_line};
-use crate::batch::{Origin, off_thread};
 use crate::bulk::{self, Loader, Packer, Parcel, Tracker, Written};
 use crate::connect::Target;
 use crate::error::{Error, Result, plural};
+use crate::format::documents::Origin;
 use crate::format::input::Survey;
 use crate::mongo::Namespace;
 use crate::mongo::key::Key;
@@ -23,9 +23,10 @@ use crate::mongo::method::{Method, Mode};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::write::Order;
-use crate::progress::Progress;
-use crate::retry::RetryPolicy;
-use crate::{signal, trace};
+use crate::runtime::progress::Progress;
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::task::off_thread;
+use crate::runtime::{signal, trace};
 
 pub struct Import {
     pub target: Target,

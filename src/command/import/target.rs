@@ -10,7 +10,7 @@ use crate::mongo::method::{Method, Mode};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::{Namespace, indexes, staging};
-use crate::trace;
+use crate::runtime::trace;
 
 /// Above this many documents, a scan for each record takes minutes.
 const LARGE: u64 = 10_000;

@@ -12,7 +12,7 @@ use selection::Selection;
 use store::{Job, Stored};
 
 use super::print_line;
-use crate::batch::off_thread;
+use crate::bulk;
 use crate::checkpoint::Identity;
 use crate::connect::Target;
 use crate::error::{Error, Kind, Result, plural};
@@ -24,8 +24,9 @@ use crate::mongo::classify;
 use crate::mongo::ids::IdSeed;
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
-use crate::retry::RetryPolicy;
-use crate::{bulk, signal, trace};
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::task::off_thread;
+use crate::runtime::{signal, trace};
 
 const PURGE_EVERY: Duration = Duration::from_secs(600);
 

@@ -10,10 +10,10 @@ use tokio::sync::mpsc;
 
 use super::Ingest;
 use super::selection::Selection;
-use crate::batch::{Origin, joined};
 use crate::bulk::{self, Loader, Packer, Parcel, Tracker, Written};
 use crate::error::{Error, IoContext, Kind, Result, plural};
 use crate::folder::Claim;
+use crate::format::documents::Origin;
 use crate::format::input::{Input, Survey};
 use crate::format::name::{self, Format};
 use crate::format::record::Record;
@@ -22,7 +22,8 @@ use crate::mongo::ids::IdSeed;
 use crate::mongo::method::Method;
 use crate::mongo::server::Server;
 use crate::rejects::Rejects;
-use crate::trace;
+use crate::runtime::task::joined;
+use crate::runtime::trace;
 
 /// A document's number has its file's above these bits.
 const FILE_SHIFT: u32 = 40;

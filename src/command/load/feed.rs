@@ -6,11 +6,11 @@ use super::Load;
 use super::send::Message;
 use super::source::{Item, Rows};
 use crate::error::{Error, Result};
+use crate::format::spool::Spool;
 use crate::monetdb::rows::{Encoder, Misfit};
 use crate::monetdb::schema::Proposal;
-use crate::progress::Progress;
 use crate::rejects::{Body, Reject};
-use crate::spool::Spool;
+use crate::runtime::progress::Progress;
 
 /// Sets the data aside while its table is worked out.
 pub struct Surveying {
@@ -90,7 +90,7 @@ pub fn check_map_is_used(load: &Load, rows: &Feeding) -> Result<()> {
     if load.truncates || unused.len() == load.map.len() {
         return Err(error);
     }
-    crate::trace::error(error);
+    crate::runtime::trace::error(error);
     Ok(())
 }
 

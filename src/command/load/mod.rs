@@ -14,19 +14,19 @@ use send::Sender;
 pub use source::Source;
 
 use super::print_line;
-use crate::batch::{joined, off_thread};
 use crate::error::{Error, IoContext, Result};
-use crate::files::Replacement;
+use crate::format::spool::Spool;
 use crate::format::table::convert::Type;
 use crate::monetdb::cell::CellWriter;
 use crate::monetdb::link::{Address, Database, Link};
 use crate::monetdb::rows::{Encoder, find_column};
 use crate::monetdb::schema::Proposal;
 use crate::monetdb::sql::{Column, Delimiters, TableName};
-use crate::progress::Progress;
 use crate::rejects::Rejects;
-use crate::signal;
-use crate::spool::Spool;
+use crate::runtime::progress::Progress;
+use crate::runtime::signal;
+use crate::runtime::task::{joined, off_thread};
+use crate::storage::local::Replacement;
 
 pub struct Load {
     pub source: Source,

@@ -1,10 +1,10 @@
 //! What `load` reads: a query, or files.
 
 use super::send::Message;
-use crate::batch::{Origin, Sink, off_thread};
 use crate::command::{Files, report_survey};
 use crate::connect::Target;
 use crate::error::{Error, Result};
+use crate::format::documents::{Accept, Origin};
 use crate::format::input::Survey;
 use crate::format::record::Record;
 use crate::format::table::convert::Type;
@@ -13,7 +13,8 @@ use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::{Namespace, catalog, fetch};
 use crate::rejects::{Body, Reject};
-use crate::retry::RetryPolicy;
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::task::off_thread;
 
 pub enum Source {
     Query { target: Box<Target>, retry: RetryPolicy, namespace: Namespace, query: Box<Query> },
@@ -34,7 +35,7 @@ struct Numbering<R> {
     count: u64,
 }
 
-impl<R: Rows> Sink for Numbering<R> {
+impl<R: Rows> Accept for Numbering<R> {
     fn accept(&mut self, document: &[u8]) -> Result<()> {
         self.count += 1;
         self.rows.take(Item::Document(document, Origin { number: self.count - 1, line: 0 }))

@@ -14,8 +14,8 @@ use crate::format::raw::{self, Value};
 use crate::mongo::Namespace;
 use crate::mongo::changes::{Changes, ClusterTime, Page, Position, Scope, Watched};
 use crate::mongo::session::Pace;
-use crate::progress::Progress;
-use crate::{signal, trace};
+use crate::runtime::progress::Progress;
+use crate::runtime::{signal, trace};
 
 /// How often the checkpoint moves while there is nothing to write.
 const IDLE_SAVE: Duration = Duration::from_secs(5);

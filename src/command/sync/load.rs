@@ -24,9 +24,9 @@ use crate::mongo::server::Server;
 use crate::mongo::session::{Reply, Session};
 use crate::mongo::write::{Order, Statement, Writer};
 use crate::mongo::{catalog, fetch};
-use crate::progress::Progress;
 use crate::rejects::Body;
-use crate::{signal, trace};
+use crate::runtime::progress::Progress;
+use crate::runtime::{signal, trace};
 
 const SAVE_EVERY: Duration = Duration::from_millis(250);
 

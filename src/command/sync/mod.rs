@@ -34,8 +34,8 @@ use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::write::Counts;
 use crate::mongo::{Namespace, catalog};
-use crate::retry::RetryPolicy;
-use crate::{signal, trace};
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::{signal, trace};
 
 /// The errors that a user may have counted and passed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]

@@ -13,7 +13,7 @@ use crate::mongo::key::Key;
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::{Namespace, catalog, indexes};
-use crate::trace;
+use crate::runtime::trace;
 
 pub struct Routes {
     source: Arc<Server>,

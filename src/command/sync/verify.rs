@@ -13,7 +13,7 @@ use crate::mongo::query::{Query, ReadAt, projection_of};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::{Namespace, fetch};
-use crate::trace;
+use crate::runtime::trace;
 
 /// One end of a route.
 pub struct Side<'a> {

@@ -9,15 +9,15 @@ use tokio::runtime::Handle;
 use tokio::sync::mpsc;
 
 use super::{State, Watch, event};
-use crate::batch::Origin;
 use crate::checkpoint::Checkpoint;
 use crate::error::{Error, IoContext, Result};
+use crate::format::documents::Origin;
 use crate::format::json::Writer;
 use crate::format::print::WRITING;
 use crate::handler::Call;
 use crate::mongo::changes::{ClusterTime, Page, Position};
 use crate::rejects::{Body, Reject, Rejects};
-use crate::{platform, signal, trace};
+use crate::runtime::{platform, signal, trace};
 
 /// A kill repeats the events of at most about this long.
 const SAVE_EVERY: Duration = Duration::from_millis(100);

@@ -9,7 +9,6 @@ use std::time::Duration;
 use deliver::Delivery;
 use tokio::sync::mpsc;
 
-use crate::batch::off_thread;
 use crate::checkpoint::{Checkpoint, Identity};
 use crate::connect::Target;
 use crate::error::{Error, Result};
@@ -20,8 +19,9 @@ use crate::mongo::changes::{self, Changes, ClusterTime, Position, Scope, Watched
 use crate::mongo::classify::code;
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
-use crate::retry::RetryPolicy;
-use crate::{signal, trace};
+use crate::runtime::retry::RetryPolicy;
+use crate::runtime::task::off_thread;
+use crate::runtime::{signal, trace};
 
 pub struct Watch {
     pub target: Target,

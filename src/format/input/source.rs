@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex};
 use crate::error::{Error, IoContext, Result};
 use crate::format::compress::decompress;
 use crate::format::name::{self, Archive, Compression, Format, Packing};
-use crate::spool::USING_IT;
+use crate::storage::temporary::USING_IT;
 
 /// Unpacked data may be this much, plus [`EXPANSION`] times what has been read.
 const FREE_EXPANSION: u64 = 1 << 30;

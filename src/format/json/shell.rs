@@ -118,7 +118,9 @@ fn construct(name: &str, arguments: &[Value], source: &str, out: &mut Vec<u8>) -
         ("ObjectId" | "ObjectID", [id]) => {
             push(kind::OBJECT_ID, &wrapper::object_id(id.as_str()?.as_bytes())?, out)
         }
-        ("ISODate" | "Date", []) => push(kind::DATE, &crate::clock::now().to_le_bytes(), out),
+        ("ISODate" | "Date", []) => {
+            push(kind::DATE, &crate::runtime::clock::now().to_le_bytes(), out)
+        }
         ("ISODate" | "Date", [date]) => wrapper::push_date(*date, out),
         ("NumberInt" | "Int32", [_]) => {
             push(kind::INT32, &number().parse::<i32>().ok()?.to_le_bytes(), out)

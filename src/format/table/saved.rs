@@ -6,7 +6,7 @@ use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 use super::row::{Mark, Row, Span, Visit};
 use super::xlsx::NO_VALUE;
 use crate::error::{Error, IoContext, Result};
-use crate::spool::USING_IT;
+use crate::storage::temporary::USING_IT;
 
 /// A workbook's cells are never [`Mark::Escaped`].
 const MARKS: [Mark; 3] = [Mark::Bare, Mark::Text, Mark::Native];

@@ -20,8 +20,8 @@ use super::classify;
 use super::server::Server;
 use crate::error::{Effect, Error, Result};
 use crate::format::raw::{self, Value};
-use crate::retry::{self, Retries, RetryPolicy};
-use crate::trace;
+use crate::runtime::retry::{self, Retries, RetryPolicy};
+use crate::runtime::trace;
 
 /// Above any number that the driver gave this server session in an earlier life.
 const FIRST_WRITE_NUMBER: i64 = 1 << 32;

@@ -9,8 +9,8 @@ use super::Session;
 use crate::error::{Effect, Error, Result, Retry};
 use crate::mongo::classify::{self, code};
 use crate::mongo::server::Server;
-use crate::retry::{Retries, RetryPolicy, WaitNotice};
-use crate::{signal, trace};
+use crate::runtime::retry::{Retries, RetryPolicy, WaitNotice};
+use crate::runtime::{signal, trace};
 
 impl Session {
     /// A session that is one transaction. Dropping it without a commit aborts.

@@ -6,7 +6,7 @@ use super::{Command, Session, without_effect};
 use crate::error::{Effect, Error, Result, Retry};
 use crate::format::raw;
 use crate::mongo::classify;
-use crate::signal;
+use crate::runtime::signal;
 
 /// How much a write command can change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -19,7 +19,7 @@ use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::update::Change;
 use crate::mongo::write::Counts;
-use crate::trace;
+use crate::runtime::trace;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Position {

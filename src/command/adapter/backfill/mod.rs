@@ -27,9 +27,9 @@ use crate::mongo::session::{Reply, Session, TransactionRetries};
 use crate::mongo::update::Change;
 use crate::mongo::write::{Counts, Order, Writer};
 use crate::mongo::{catalog, fetch, key};
-use crate::progress::Progress;
-use crate::throttle::Throttle;
-use crate::{signal, trace};
+use crate::runtime::progress::Progress;
+use crate::runtime::throttle::Throttle;
+use crate::runtime::{signal, trace};
 
 /// A burst's `_id`s must fit in one command.
 const BURST_BYTES: usize = 4 * 1024 * 1024;

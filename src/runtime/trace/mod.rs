@@ -6,12 +6,12 @@ pub mod redact;
 
 use std::fmt::{Arguments, Display};
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use file::Opening;
 pub use layer::open;
 
 use crate::error::{Kind, Result};
+use crate::runtime::progress;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Level {
@@ -19,8 +19,6 @@ pub enum Level {
     Info,
     Verbose,
 }
-
-static QUIET: AtomicBool = AtomicBool::new(false);
 
 pub fn info(message: Arguments) {
     tracing::info!("{message}");
@@ -30,18 +28,9 @@ pub fn verbose(message: Arguments) {
     tracing::debug!("{message}");
 }
 
-/// Silences notes. Warnings and errors still show.
-pub fn be_quiet() {
-    QUIET.store(true, Ordering::Relaxed);
-}
-
-pub fn is_quiet() -> bool {
-    QUIET.load(Ordering::Relaxed)
-}
-
 /// Tells the user something on standard error, and traces it.
 pub fn note(message: impl Display) {
-    if !is_quiet() {
+    if !progress::is_quiet() {
         show(&message);
     }
     tracing::info!("{message}");
@@ -61,7 +50,7 @@ pub fn error(message: impl Display) {
 
 fn show(message: &impl Display) {
     let text = format!("mongopipe: {message}\n");
-    crate::progress::around(|| drop(std::io::stderr().write_all(text.as_bytes())));
+    progress::around(|| drop(std::io::stderr().write_all(text.as_bytes())));
 }
 
 /// Reports how the run ended and returns its exit code.

@@ -7,16 +7,11 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use crate::error::{Effect, Error, IoContext, Kind, Result};
-use crate::trace;
+use crate::runtime::platform::{self, Signal};
+use crate::runtime::trace;
 
 /// After a second signal, the time that a run gets to stop its write and say what it has done.
 const GRACE: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Signal {
-    Interrupt,
-    Terminate,
-}
 
 #[derive(Default)]
 struct State {
@@ -38,7 +33,7 @@ fn raise(signal: Signal) {
 
 /// Takes over the signals. Call it inside the runtime.
 pub fn listen() -> Result<()> {
-    crate::platform::on_signals(raise).cannot("listen for signals")
+    platform::on_signals(raise).cannot("listen for signals")
 }
 
 /// For work that runs until it is told to stop, SIGTERM is a normal end.

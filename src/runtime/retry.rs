@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result, Retry};
-use crate::{signal, trace};
+use crate::runtime::{signal, trace};
 
 const DEFAULT_RETRIES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);

@@ -4,17 +4,12 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 
 use tempfile::SpooledTempFile;
 
-use crate::batch::{Batch, Origin, Sink};
 use crate::error::{IoContext, Result};
+use crate::format::documents::{Accept, Documents, Origin};
 use crate::format::raw;
+use crate::storage::temporary::{self, USING_IT};
 
-const IN_MEMORY: usize = 4 * 1024 * 1024;
 const BUFFER: usize = 64 * 1024;
-pub const USING_IT: &str = "use a temporary file (TMPDIR says where)";
-
-pub fn bytes() -> SpooledTempFile {
-    SpooledTempFile::new(IN_MEMORY)
-}
 
 /// Documents, each with its origin.
 pub struct Spool {
@@ -24,14 +19,14 @@ pub struct Spool {
 
 impl Default for Spool {
     fn default() -> Self {
-        Self { file: BufWriter::with_capacity(BUFFER, bytes()), count: 0 }
+        Self { file: BufWriter::with_capacity(BUFFER, temporary::spooled()), count: 0 }
     }
 }
 
 impl Spool {
     /// For a few documents. A file of rules has thousands of these, and a buffer each would add up.
     pub fn unbuffered() -> Self {
-        Self { file: BufWriter::with_capacity(0, bytes()), count: 0 }
+        Self { file: BufWriter::with_capacity(0, temporary::spooled()), count: 0 }
     }
 
     pub fn count(&self) -> u64 {
@@ -53,15 +48,15 @@ impl Spool {
     }
 
     /// Reads it all from the start.
-    pub fn batches(&mut self) -> Result<impl Iterator<Item = Result<Batch>>> {
+    pub fn batches(&mut self) -> Result<impl Iterator<Item = Result<Documents>>> {
         self.file.rewind().cannot(USING_IT)?;
         let mut reader = BufReader::with_capacity(BUFFER, self.file.get_mut());
         Ok(std::iter::from_fn(move || read_batch(&mut reader).cannot(USING_IT).transpose()))
     }
 }
 
-fn read_batch(reader: &mut impl BufRead) -> io::Result<Option<Batch>> {
-    let mut batch = Batch::default();
+fn read_batch(reader: &mut impl BufRead) -> io::Result<Option<Documents>> {
+    let mut batch = Documents::default();
     let mut document = Vec::new();
     while !batch.is_full() && !reader.fill_buf()?.is_empty() {
         let (mut number, mut line, mut length) = ([0; 8], [0; 8], [0; 4]);
@@ -78,7 +73,7 @@ fn read_batch(reader: &mut impl BufRead) -> io::Result<Option<Batch>> {
     Ok(Some(batch).filter(|batch| !batch.is_empty()))
 }
 
-impl Sink for Spool {
+impl Accept for Spool {
     fn accept(&mut self, document: &[u8]) -> Result<()> {
         self.push(document, Origin { number: self.count, line: 0 })
     }

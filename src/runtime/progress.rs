@@ -1,6 +1,7 @@
 //! The progress bar, shown only on a terminal and only once the work has lasted a moment.
 
 use std::io::IsTerminal;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,17 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
 const DELAY: Duration = Duration::from_millis(400);
 
+static QUIET: AtomicBool = AtomicBool::new(false);
 static SHOWN: Mutex<Option<ProgressBar>> = Mutex::new(None);
+
+/// Silences notes and the bar. Warnings and errors still show.
+pub fn be_quiet() {
+    QUIET.store(true, Ordering::Relaxed);
+}
+
+pub fn is_quiet() -> bool {
+    QUIET.load(Ordering::Relaxed)
+}
 
 fn show(bar: Option<ProgressBar>) {
     *SHOWN.lock().unwrap_or_else(PoisonError::into_inner) = bar;
@@ -29,7 +40,7 @@ pub struct Progress {
 
 impl Progress {
     pub fn is_wanted() -> bool {
-        std::io::stderr().is_terminal() && !crate::trace::is_quiet()
+        std::io::stderr().is_terminal() && !is_quiet()
     }
 
     /// `total` is in any unit that [`Progress::set`] then uses.

@@ -3,7 +3,8 @@
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
-use crate::error::{Error, Result};
+use crate::error::Result;
+use crate::runtime::task::joined;
 
 /// Large enough to hide a round trip, small enough to stay in the processor's cache.
 pub const FULL_BYTES: usize = 1024 * 1024;
@@ -18,14 +19,14 @@ pub struct Origin {
 }
 
 #[derive(Default)]
-pub struct Batch {
+pub struct Documents {
     bytes: Vec<u8>,
     /// Where each document ends in `bytes`.
     ends: Vec<usize>,
     origins: Vec<Origin>,
 }
 
-impl Batch {
+impl Documents {
     pub fn push(&mut self, document: &[u8], origin: Origin) {
         self.push_with(origin, |out| out.extend_from_slice(document));
     }
@@ -68,19 +69,8 @@ impl Batch {
 }
 
 /// Takes fetched documents.
-pub trait Sink: Send + 'static {
+pub trait Accept: Send + 'static {
     fn accept(&mut self, document: &[u8]) -> Result<()>;
-}
-
-/// Runs blocking work, such as parsing or file I/O, without stalling the network.
-pub async fn off_thread<T: Send + 'static>(
-    work: impl FnOnce() -> Result<T> + Send + 'static,
-) -> Result<T> {
-    joined(tokio::task::spawn_blocking(work)).await
-}
-
-pub async fn joined<T>(task: JoinHandle<Result<T>>) -> Result<T> {
-    task.await.map_err(|error| Error::local(format!("a worker failed: {error}")))?
 }
 
 /// A thread that feeds items to some state, behind a short queue.

@@ -8,7 +8,11 @@ use std::time::SystemTime;
 pub use system::*;
 use tokio::process::{Child, Command};
 
-use crate::signal::Signal;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Signal {
+    Interrupt,
+    Terminate,
+}
 
 /// A process that is killed with its descendants if it is dropped while it runs.
 pub struct ProcessTree(pub Child);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use crate::error::Result;
-use crate::{retry, signal};
+use crate::runtime::{retry, signal};
 
 pub struct Throttle {
     rate: Option<NonZeroU64>,

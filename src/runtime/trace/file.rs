@@ -9,7 +9,7 @@ use tracing_appender::non_blocking::{NonBlocking, NonBlockingBuilder, WorkerGuar
 
 use crate::error::{Error, IoContext, Result};
 
-use crate::platform;
+use crate::runtime::platform;
 
 /// When this many lines are waiting, the program waits too. No line is dropped.
 const QUEUED_LINES: usize = 1024;

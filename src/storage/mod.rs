@@ -1,0 +1,4 @@
+//! Where bytes are kept.
+
+pub mod local;
+pub mod temporary;
