@@ -22,6 +22,7 @@ mod put;
 mod rule;
 mod scripting;
 mod server_errors;
+mod stored_formats;
 mod support;
 mod sync;
 mod tables;
