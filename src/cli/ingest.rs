@@ -21,7 +21,7 @@ use crate::format::table::Header;
 use crate::format::table::convert::Blanks;
 
 /// The keys of AVEVA's data source, and then those of `import`'s that a folder may need.
-const KEYS: [&str; 30] = [
+const KEYS: [&str; 31] = [
     "inputDirectory",
     "outputDirectory",
     "errorDirectory",
@@ -41,6 +41,7 @@ const KEYS: [&str; 30] = [
     "purgeDelay",
     "settleTime",
     "selection",
+    "member",
     "records",
     "sheet",
     "skipRows",
@@ -159,6 +160,12 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
             return Err(wrong(format!("the key {known} is there twice")));
         }
         seen.push(known);
+        if *known == "member" && value.kind == kind::ARRAY {
+            let patterns = raw::elements(value.bytes).map(|(_, pattern)| pattern.as_str());
+            let patterns: Option<Vec<_>> = patterns.collect();
+            line.set_defaults(known, patterns.ok_or_else(|| wrong("member takes text".into()))?);
+            continue;
+        }
         let mut json = Vec::new();
         Writer::new(Style::Relaxed)
             .value(value, &mut json)

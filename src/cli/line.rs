@@ -203,8 +203,14 @@ impl Line {
     }
 
     pub fn set_default(&mut self, name: &str, value: String) {
+        self.set_defaults(name, vec![&value]);
+    }
+
+    /// The same for a flag that may be repeated.
+    pub fn set_defaults(&mut self, name: &str, values: Vec<&str>) {
         if self.value(name).is_none() {
-            self.flags.push(Flag { name: name.to_owned(), value: Some(value) });
+            let flag = |value: &str| Flag { name: name.into(), value: Some(value.into()) };
+            self.flags.extend(values.into_iter().map(flag));
         }
     }
 

@@ -163,6 +163,7 @@ impl LoadFlags {
             || query.limit.is_some()
             || query.skip > 0;
         let source = if operands.is_empty() && (names_a_collection || has_query) {
+            values::refuse_if(!self.reading.member.is_empty(), "-MEMBER is for an archive")?;
             if query.stores_results() {
                 return Err(Error::usage(
                     "$out and $merge leave nothing to load; run them with `get`",

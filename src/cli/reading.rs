@@ -68,6 +68,9 @@ pub struct ReadingFlags {
     /// Default: by each file's extension or first bytes
     #[arg(long, ignore_case = true)]
     compression: Option<PackingName>,
+    /// Read only these members of an archive, such as '*.csv'. May be repeated
+    #[arg(long, value_name = "GLOB", value_parser = pattern)]
+    pub member: Vec<glob::Pattern>,
     /// Such as windows-1252. Default: UTF-8, or what a byte-order mark says
     #[arg(long, value_name = "NAME", value_parser = encoding)]
     encoding: Option<&'static Encoding>,
@@ -113,9 +116,10 @@ pub struct ReadingFlags {
 }
 
 /// The flags that change what a file's records are, which a resumed run must repeat.
-pub const SHAPING: [&str; 20] = [
+pub const SHAPING: [&str; 21] = [
     "format",
     "compression",
+    "member",
     "encoding",
     "records",
     "sheet",
@@ -141,6 +145,10 @@ pub fn encoding(name: &str) -> Form<&'static Encoding> {
     let name = if name.eq_ignore_ascii_case("ascii") { "utf-8" } else { name };
     Encoding::for_label_no_replacement(name.as_bytes())
         .ok_or("expected an encoding such as utf-8, utf-16le, windows-1252 or shift_jis")
+}
+
+fn pattern(text: &str) -> Form<glob::Pattern> {
+    text.parse().or(Err("expected a name, or a pattern such as *.csv"))
 }
 
 fn zone(name: &str) -> Form<TimeZone> {
@@ -234,7 +242,13 @@ impl ReadingFlags {
             BlanksName::Text => Blanks::Text,
         });
         Ok(Reading {
-            kind: Kind { format: self.format.map(Format::from), packing, default_format: None },
+            kind: Kind {
+                format: self.format.map(Format::from),
+                packing,
+                default_format: None,
+                // Needed until the process ends.
+                members: self.member.clone().leak(),
+            },
             encoding: self.encoding,
             records: self.records.clone(),
             layout: Layout {

@@ -1,4 +1,5 @@
 //! Where bytes are kept.
 
+pub mod archive;
 pub mod local;
 pub mod temporary;

@@ -20,6 +20,7 @@ mod mongo_tools;
 mod public_data;
 mod put;
 mod rule;
+mod safeguards;
 mod scripting;
 mod server_errors;
 mod stored_formats;

@@ -10,6 +10,7 @@ use std::sync::{Arc, Mutex};
 use crate::error::{Error, IoContext, Result};
 use crate::format::compress::decompress;
 use crate::format::name::{self, Archive, Compression, Format, Packing};
+use crate::storage::archive::{self, Choice};
 use crate::storage::temporary::USING_IT;
 
 /// Unpacked data may be this much, plus [`EXPANSION`] times what has been read.
@@ -23,6 +24,8 @@ pub struct Kind {
     pub packing: Option<Packing>,
     /// For a name that says nothing. Without it a file is JSON, and an archive's member is passed over.
     pub default_format: Option<Format>,
+    /// The members of an archive to read. With none, all are read.
+    pub members: &'static [glob::Pattern],
 }
 
 enum Bytes {
@@ -143,31 +146,7 @@ impl Input {
         let reading = format!("read {}", self.name);
         let unpacked = Cell::new(0);
         self.position.store(0, Ordering::Relaxed);
-        let mut passed_over = Vec::new();
-        let mut entry = |inner_name: Option<&str>, bytes: Box<dyn Read + '_>| {
-            let (name, format, compression) = match inner_name {
-                None => (self.name.clone(), self.format, None),
-                Some(inner) => {
-                    let (format, packing) = name::by_name(inner);
-                    let name = format!("{}:{}", self.name, inner.escape_debug());
-                    if packing.archive.is_some() || inner.ends_with("[Content_Types].xml") {
-                        return Err(Error::input(format!(
-                            "{name}: an archive inside an archive, or a workbook not named .xlsx, is not read"
-                        )));
-                    }
-                    let is_clutter = inner.rsplit('/').next().is_some_and(|last| {
-                        last.starts_with('.') || last.ends_with(".metadata.json")
-                    });
-                    match format.or(self.kind.format).or(self.kind.default_format) {
-                        _ if is_clutter => return Ok(()),
-                        Some(format) => (name, format, packing.compression),
-                        None => {
-                            passed_over.push(name);
-                            return Ok(());
-                        }
-                    }
-                }
-            };
+        let mut visit = |(name, format, compression): (String, _, _), bytes: Box<dyn Read + '_>| {
             let bytes = Box::new(Bounded {
                 source: decompress(bytes, compression).cannot(&reading)?,
                 unpacked: &unpacked,
@@ -175,51 +154,64 @@ impl Input {
             });
             visit(Member { name: name.clone(), format, bytes }).map_err(|error| error.at(name))
         };
+        let refused = |cause: &str| Err(Error::input(cause).at(&self.name));
+        let (mut passed_over, mut collections) = (Vec::new(), 0);
+        let (mut has_bson, mut has_metadata, mut has_prelude) = (false, false, false);
+        let pick = |path: &str, choice| {
+            let (format, packing) = name::by_name(path);
+            let name = format!("{}:{}", self.name, path.escape_debug());
+            let file = archive::file_name(path).trim_end_matches(".gz");
+            let (is_metadata, is_prelude) =
+                (file.ends_with(".metadata.json"), file == "prelude.json");
+            has_bson |= format == Some(Format::Bson);
+            has_metadata |= is_metadata;
+            has_prelude |= is_prelude && choice == Choice::Matched;
+            let is_clutter = file.starts_with('.') || is_metadata || is_prelude;
+            if choice == Choice::Excluded || (is_clutter && choice != Choice::Named) {
+                return Ok(None);
+            }
+            if packing.archive.is_some() || file == "[Content_Types].xml" {
+                return Err(Error::input(format!(
+                    "{name}: an archive inside an archive, or a workbook not named .xlsx, is not read"
+                )));
+            }
+            collections += usize::from(format == Some(Format::Bson));
+            let format = format.or(self.kind.format).or(self.kind.default_format);
+            passed_over.extend(format.is_none().then(|| name.clone()));
+            Ok(format.map(|format| (name, format, packing.compression)))
+        };
+        let patterns = self.kind.members;
         let file = self.reopen().cannot(&reading)?;
-        let damaged = |error: &dyn std::fmt::Display| {
-            Error::input(format!("{}: the archive cannot be read: {error}", self.name))
-        };
         if let (Some(Archive::Zip), Some(file)) = (self.packing.archive, &file) {
-            let counted = Counted { source: io::BufReader::new(file), position: &self.position };
-            let mut archive = zip::ZipArchive::new(counted).map_err(|error| damaged(&error))?;
-            for index in 0..archive.len() {
-                let member = archive.by_index(index).map_err(|error| damaged(&error))?;
-                if member.is_file() {
-                    let name = String::from_utf8_lossy(member.name_raw()).into_owned();
-                    entry(Some(&name), Box::new(member))?;
-                }
+            let mut source = Counted { source: io::BufReader::new(file), position: &self.position };
+            archive::Archive::Zip(&mut source).walk(&self.name, patterns, pick, visit)?;
+        } else {
+            let source: Box<dyn Read> = match (file, &self.bytes) {
+                (Some(file), _) => Some(Box::new(file) as Box<dyn Read + Send>),
+                (None, Bytes::Once(stream)) => stream.lock().ok().and_then(|mut it| it.take()),
+                (None, _) => None,
             }
-            return Ok(passed_over);
-        }
-        let source: Box<dyn Read> = match (file, &self.bytes) {
-            (Some(file), _) => Box::new(file),
-            (None, Bytes::Once(stream))
-                if let Some(stream) = stream.lock().ok().and_then(|mut stream| stream.take()) =>
-            {
-                stream
-            }
-            (None, _) => return Err(Error::local(format!("{} cannot be read twice", self.name))),
-        };
-        let source = decompress(
-            Box::new(Counted { source, position: &self.position }),
-            self.packing.compression,
-        )
-        .cannot(&reading)?;
-        if self.packing.archive.is_none() {
-            return entry(None, source).map(|()| Vec::new());
-        }
-        let mut archive = tar::Archive::new(source);
-        for member in archive.entries().map_err(|error| damaged(&error))? {
-            let member = member.map_err(|error| damaged(&error))?;
-            if member.header().entry_type().is_file() {
-                let name = String::from_utf8_lossy(&member.path_bytes()).into_owned();
-                let size = member.size();
-                entry(Some(&name), Box::new(WholeMember { source: member, left: size }))?;
+            .ok_or_else(|| Error::local(format!("{} cannot be read twice", self.name)))?;
+            let source = Box::new(Counted { source, position: &self.position });
+            let mut source = decompress(source, self.packing.compression).cannot(&reading)?;
+            if self.packing.archive.is_some() {
+                archive::Archive::Tar(&mut source).walk(&self.name, patterns, pick, visit)?;
+            } else if patterns.is_empty() {
+                visit((self.name.clone(), self.format, None), source)?;
+            } else {
+                return refused("-MEMBER is for a zip or tar archive, and this is neither");
             }
         }
-        // The compression's checksum comes after the last member.
-        io::copy(&mut archive.into_inner().take(FREE_EXPANSION), &mut io::sink())
-            .map_err(|error| damaged(&error))?;
+        if has_metadata && collections > patterns.len().max(1) {
+            return refused(
+                "this dump holds several collections; pick one, as in -MEMBER orders.bson",
+            );
+        }
+        if has_prelude && !has_bson {
+            return refused(
+                "prelude.json is taken for mongodump's, but there is no dump; name the members to read with -MEMBER",
+            );
+        }
         Ok(passed_over)
     }
 }
@@ -240,24 +232,6 @@ impl<R: Read> Read for Counted<'_, R> {
 impl<R: Seek> Seek for Counted<'_, R> {
     fn seek(&mut self, to: io::SeekFrom) -> io::Result<u64> {
         self.source.seek(to)
-    }
-}
-
-/// A tar member, whose reader would end quietly where the archive is cut off.
-struct WholeMember<R> {
-    source: R,
-    left: u64,
-}
-
-impl<R: Read> Read for WholeMember<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.read(buffer)?;
-        self.left = self.left.saturating_sub(count as u64);
-        if count == 0 && self.left > 0 && !buffer.is_empty() {
-            Err(io::ErrorKind::UnexpectedEof.into())
-        } else {
-            Ok(count)
-        }
     }
 }
 
