@@ -101,3 +101,92 @@ fn members_are_picked_from_a_dump() {
         assert_eq!(numbers(&p), expected);
     }
 }
+
+fn workbook(rows: &str, strings: &str, styles: &str) -> Vec<u8> {
+    let relation = |kind: &str, target: &str| {
+        let kind =
+            format!("http://schemas.openxmlformats.org/officeDocument/2006/relationships/{kind}");
+        format!(
+            "<Relationships><Relationship Id='a' Type='{kind}' Target='{target}'/></Relationships>"
+        )
+    };
+    let sheet = format!("<worksheet><sheetData>{rows}</sheetData></worksheet>");
+    zip_of(&[
+        ("_rels/.rels", relation("officeDocument", "xl/workbook.xml").as_bytes()),
+        ("xl/workbook.xml", b"<workbook><sheets><sheet name='s' r:id='a'/></sheets></workbook>"),
+        ("xl/_rels/workbook.xml.rels", relation("worksheet", "/xl/worksheets/s.xml").as_bytes()),
+        ("xl/worksheets/s.xml", sheet.as_bytes()),
+        ("xl/SharedStrings.xml", format!("<sst>{strings}</sst>").as_bytes()),
+        ("xl/styles.xml", format!("<styleSheet>{styles}</styleSheet>").as_bytes()),
+    ])
+}
+
+#[test]
+fn a_workbook_cell_is_read_by_its_type_and_style() {
+    let p = place();
+    let codes = ["[Red]d &quot;of&quot; mmmm;@", "[h]:mm", "0.0E+0 &quot;days&quot;\\h", "General"];
+    let formats = lines(4, |n| format!("<numFmt numFmtId='20{n}' formatCode='{}'/>", codes[n]));
+    let styles = lines(4, |n| format!("<xf numFmtId='20{n}'/>"));
+    let styles = format!("<numFmts>{formats}</numFmts><cellXfs>{styles}</cellXfs>");
+    let strings =
+        "<si/><si><r><t xml:space='preserve'>a &amp; </t></r><r><t> b_x000D__x005F_x0041_ </t></r>
+        <rPh><t>reading</t></rPh></si>";
+    for (cell, expected) in [
+        ("t='s'><v>1</v>", Bson::from("a & b\r_x0041_")),
+        ("t='inlineStr'><v>x</v><is><t>_xD83D__xDE00_&#235;</t></is>", "😀ë".into()),
+        ("t='str'><f>A1</f><v>text</v>", "text".into()),
+        ("s='0'><v>45651.500001</v>", date("2024-12-25T12:00:00.086Z")),
+        ("s='0'><v>59</v>", date("1900-02-28T00:00:00Z")),
+        ("s='0'><v>0.75</v>", "18:00:00".into()),
+        ("s='1'><v>1.5</v>", "36:00:00".into()),
+        ("s='2'><v>1.5</v>", 1.5.into()),
+        ("s='3'><v>1E3</v>", 1000.into()),
+        ("t='b'><v>1</v>", true.into()),
+    ] {
+        p.write("t.xlsx", workbook(&format!("<row><c {cell}</c></row>"), strings, &styles));
+        p.delete("c", doc! {});
+        p.run("import -C c -FIELDS a t.xlsx").ok();
+        assert_eq!(p.bodies("c"), [doc! { "a": expected }], "{cell}");
+    }
+    for (cell, code, cause) in
+        [("><f>A1</f>", 6, "no saved value"), ("t='s'><v>2</v>", 4, "does not fit its type")]
+    {
+        let rows = format!("<row><c><v>1</v></c></row><row><c {cell}</c></row>");
+        p.write("t.xlsx", workbook(&rows, strings, ""));
+        p.run("import -C d -FIELDS a t.xlsx").fails(code, cause);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn no_workbook_exhausts_memory() {
+    let p = place();
+    let import = |book: Vec<u8>| {
+        p.write("t.xlsx", book);
+        p.sh("prlimit --data=150000000 mongopipe import -C c -DROP -FIELDS a t.xlsx")
+    };
+    let shared = |index| format!("<c t='s'><v>{index}</v></c>");
+    let row = |cells: &str| format!("<row>{cells}</row>");
+    let (one, long) = (row("<c><v>1</v></c>"), "x".repeat(32_000));
+    let string = format!("<si><t>{long}</t></si>");
+    import(workbook(&row(&shared(0).repeat(16_000)), &string, "")).fails(4, "row 1 is over");
+    let strings = "<si/>".repeat(12_000_000) + &string.repeat(1000) + "<si><t>last</t></si>";
+    import(workbook(&row(&shared(12_001_000)), &strings, "")).ok();
+    assert_eq!(p.bodies("c"), [doc! { "a": "last" }]);
+    let styles = format!("<numFmts><numFmt numFmtId='200' formatCode='{long}'/></numFmts>");
+    let cell_styles = "<xf numFmtId='200'/>".repeat(100_000);
+    import(workbook(&one, "", &format!("{styles}<cellXfs>{cell_styles}</cellXfs>"))).ok();
+    let runs = format!("<r><t>{long}</t></r>").repeat(1100);
+    for (rows, cause) in [
+        (row(&format!("<c><is>{runs}</is></c>")), "a cell is over"),
+        (format!("<!--{}-->", long.repeat(1100)), "a tag or text is over"),
+        ("<a>".repeat(1000), "nested too deeply"),
+    ] {
+        import(workbook(&rows, "", "")).fails(4, cause);
+    }
+    // The zip's directory says that the styles are one byte long.
+    let mut lying = workbook(&one, "", &format!("<a>{long}</a>").repeat(1100));
+    let entry = lying.windows(4).rposition(|mark| mark == b"PK\x01\x02").unwrap();
+    lying[entry + 24..entry + 28].copy_from_slice(&1u32.to_le_bytes());
+    import(lying).fails(4, "the workbook cannot be read");
+}
