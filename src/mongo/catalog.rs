@@ -31,13 +31,13 @@ impl Collection {
         raw::get_path(&self.0, "info.uuid").map_or(&[], |uuid| uuid.bytes)
     }
 
-    pub fn has_collation(&self) -> bool {
-        raw::get(self.options(), "collation").is_some()
+    /// A user who may not list collections is not shown their options.
+    fn has_known_options(&self) -> bool {
+        raw::get(&self.0, "options").is_some()
     }
 
-    /// A user who may not list collections is not shown their options.
     pub fn is_known_to_lack_collation(&self) -> bool {
-        raw::get(&self.0, "options").is_some() && !self.has_collation()
+        self.has_known_options() && raw::get(self.options(), "collation").is_none()
     }
 
     pub fn allows_transactions(&self) -> bool {
@@ -87,6 +87,12 @@ pub async fn create(
     namespace: &Namespace,
     like: Option<&Collection>,
 ) -> Result<()> {
+    if let Some(like) = like.filter(|like| !like.has_known_options()) {
+        return Err(Error::refused(format!(
+            "the options of {} cannot be copied without the right listCollections on its database",
+            name_of(&like.0).unwrap_or("the collection")
+        )));
+    }
     let mut command = Command::on(namespace, "create");
     for (key, value) in raw::elements(like.map_or(EMPTY_DOCUMENT, Collection::options)) {
         raw::put(&mut command.body, key, value);

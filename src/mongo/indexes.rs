@@ -2,7 +2,7 @@
 
 use super::key::Key;
 use super::session::{Command, Session};
-use super::{Namespace, fetch};
+use super::{Namespace, catalog, fetch};
 use crate::error::Result;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
 
@@ -54,28 +54,43 @@ pub fn on(paths: &[String], name: Option<&str>) -> Vec<u8> {
     })
 }
 
-/// Makes those that do not come with the collection itself.
+/// Makes indexes as [`list`] gave them, but for those that come with the collection itself.
+pub async fn copy(session: &mut Session, namespace: &Namespace, indexes: &[Vec<u8>]) -> Result<()> {
+    let is_own =
+        |index: &&Vec<u8>| name_of(index) != "_id_" && raw::get(index, "clustered").is_none();
+    let wanted: Vec<_> = indexes.iter().filter(is_own).collect();
+    if wanted.is_empty() {
+        return Ok(());
+    }
+    // `listIndexes` omits a simple collation, and an index with none inherits the collection's.
+    // It is stated only where that matters, since not every server knows collations.
+    let found = catalog::describe(session, namespace).await?;
+    let may_inherit = found.is_some_and(|found| !found.is_known_to_lack_collation());
+    let restated = |index: &Vec<u8>| {
+        raw::build(|out| {
+            raw::elements(index)
+                .filter(|(key, _)| *key != b"ns")
+                .for_each(|(key, value)| raw::put(out, key, value));
+            if may_inherit && raw::get(index, "collation").is_none() {
+                raw::put_document(out, "collation", |it| raw::put_string(it, "locale", "simple"));
+            }
+        })
+    };
+    create(session, namespace, &wanted.into_iter().map(restated).collect::<Vec<_>>()).await
+}
+
+/// An index that states no collation gets the collection's.
 pub async fn create(
     session: &mut Session,
     namespace: &Namespace,
     indexes: &[Vec<u8>],
 ) -> Result<()> {
-    let wanted = indexes
-        .iter()
-        .filter(|index| name_of(index) != "_id_" && raw::get(index, "clustered").is_none());
-    let without_namespace = |index: &Vec<u8>| {
-        raw::build(|out| {
-            raw::elements(index)
-                .filter(|(key, _)| *key != b"ns")
-                .for_each(|(key, value)| raw::put(out, key, value))
-        })
-    };
-    let wanted: Vec<_> = wanted.map(without_namespace).collect();
-    if wanted.is_empty() {
-        return Ok(());
-    }
     let mut command = Command::on(namespace, "createIndexes");
-    raw::put_array(&mut command.body, "indexes", wanted.iter().map(|index| Value::document(index)));
+    raw::put_array(
+        &mut command.body,
+        "indexes",
+        indexes.iter().map(|index| Value::document(index)),
+    );
     session.alter(command).await.0
 }
 

@@ -190,3 +190,52 @@ fn no_workbook_exhausts_memory() {
     lying[entry + 24..entry + 28].copy_from_slice(&1u32.to_le_bytes());
     import(lying).fails(4, "the workbook cannot be read");
 }
+
+fn create_case_insensitive(p: &Place) {
+    p.command(doc! { "create": "c", "collation": { "locale": "en", "strength": 2 } });
+}
+
+#[test]
+fn a_copied_index_keeps_its_collation() {
+    let p = place();
+    create_case_insensitive(&p);
+    p.command(doc! { "createIndexes": "c", "indexes": [
+        { "key": { "a": 1 }, "name": "a", "unique": true, "collation": { "locale": "simple" } },
+        { "key": { "b": 1 }, "name": "b" },
+        { "key": { "c": "text" }, "name": "c", "collation": { "locale": "simple" } },
+    ] });
+    let indexes = |name: &str| {
+        let reply = p.command(doc! { "listIndexes": name });
+        let mut all =
+            reply.get_document("cursor").unwrap().get_array("firstBatch").unwrap().clone();
+        all.sort_by_key(|index| index.as_document().unwrap().get_str("name").unwrap().to_owned());
+        all
+    };
+    let before = indexes("c");
+    p.sh("echo '{a: \"x\"} {a: \"X\"}' | mongopipe import -C c -DROP").ok();
+    p.run("sync -FROM $MONGOPIPE_URI -COLLECTIONS $DB.c,$DB.d -CREATE -ONCE -CHECKPOINT k").ok();
+    assert_eq!((indexes("c"), indexes("d")), (before.clone(), before));
+}
+
+#[test]
+fn hidden_options_are_not_taken_for_defaults() {
+    let mut p = secured::secured();
+    create_case_insensitive(&p);
+    p.insert("c", [doc! { "_id": 0, "mail": "Ada@x", "n": 0 }]);
+    let actions = ["find", "insert", "update", "listIndexes", "createCollection", "dropCollection"];
+    let privileges = ["c", ""].map(|name| {
+        doc! { "resource": { "db": &p.database, "collection": name }, "actions": &actions[..] }
+    });
+    p.command(doc! { "createRole": "narrow", "privileges": &privileges[..], "roles": [] });
+    p.command(doc! { "createUser": "narrow", "pwd": "pw", "roles": ["narrow"] });
+    p.uri = p.uri.replace("//", "//narrow:pw@");
+    p.write("in.json", "{mail: 'ada@x', n: 1} {mail: 'bo@x', n: 2} {mail: 'BO@x', n: 3}");
+    p.run("import -C c -MODE upsert -KEY mail in.json").ok();
+    assert_eq!(numbers(&p), [1, 3]);
+    p.run("import -C c -DROP in.json").fails(5, "the right listCollections");
+    let to = Place::on(standalone());
+    let mapping = format!("{}.c,{}.c", p.database, to.database);
+    to.run(&format!("sync -FROM {} -COLLECTIONS {mapping} -CREATE -ONCE -CHECKPOINT k", p.uri))
+        .fails(5, "the right listCollections");
+    assert_eq!((numbers(&p), to.count("c")), (vec![1, 3], 0));
+}

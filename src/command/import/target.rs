@@ -99,7 +99,7 @@ impl Destination {
             if ledger.state.sent == 0 && !ledger.state.is_loaded {
                 ledger.save()?;
                 catalog::create(session, &self.namespace, self.found.as_ref()).await?;
-                indexes::create(session, &self.namespace, &self.indexes).await?;
+                indexes::copy(session, &self.namespace, &self.indexes).await?;
             } else if !ledger.state.is_loaded
                 && catalog::describe(session, &self.namespace).await?.is_none()
             {
@@ -119,7 +119,7 @@ impl Destination {
             order: import.order,
             seed: ledger.state.seed,
             compares_keys: import.mode == Mode::Insert
-                || !self.found.as_ref().is_some_and(Collection::has_collation),
+                || self.found.as_ref().is_none_or(Collection::is_known_to_lack_collation),
             key_is_unique: self.key_is_unique,
         })
     }

@@ -110,7 +110,7 @@ impl Replica<'_> {
             method = Method {
                 mode: Mode::Upsert,
                 key,
-                compares_keys: !found.is_some_and(|found| found.has_collation()),
+                compares_keys: found.is_none_or(|found| found.is_known_to_lack_collation()),
                 ..method
             };
         }

@@ -190,7 +190,7 @@ impl Routes {
     pub async fn copy_indexes(&self, route: &Route) -> Result<()> {
         let mut session = Session::for_writing(&self.target).await?;
         for index in self.source_indexes(route).await? {
-            match indexes::create(&mut session, &route.target, std::slice::from_ref(&index)).await {
+            match indexes::copy(&mut session, &route.target, std::slice::from_ref(&index)).await {
                 Err(error) if error.kind == Kind::Refused && !classify::can_resume(&error) => {
                     trace::error(format_args!(
                         "the index {} is not made on {}: {error}",
