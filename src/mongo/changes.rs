@@ -60,16 +60,28 @@ impl Position {
         raw::get(event, "_id")?.as_document().map(|token| Self::After(SavedBson(token.to_vec())))
     }
 
-    /// A token's `_data` is a key string in hexadecimal, whose first value is the time (type 0x82).
+    /// A key string in hexadecimal. These sort in the order of the stream.
+    fn data(&self) -> Option<&str> {
+        let Self::After(token) = self else { return None };
+        raw::get(&token.0, "_data")?.as_str()
+    }
+
+    /// For the token of a split event's last fragment, what the tokens of that event start with.
+    /// It ends with the event's identifier (00), the fragment's number (2B and a byte) and 04.
+    fn split_event(&self) -> Option<&str> {
+        let data = self.data()?.strip_suffix("04")?;
+        let (event, fragment) = data.split_at_checked(data.len().checked_sub(4)?)?;
+        (event.ends_with("00") && fragment.starts_with("2B") && fragment != "2B00").then_some(event)
+    }
+
+    /// A token's first value is the time (type 0x82).
     pub fn time(&self) -> Option<ClusterTime> {
         match self {
             Self::At(time) => Some(*time),
-            Self::After(token) => u64::from_str_radix(
-                raw::get(&token.0, "_data")?.as_str()?.strip_prefix("82")?.get(..16)?,
-                16,
-            )
-            .ok()
-            .map(ClusterTime),
+            Self::After(_) => {
+                let digits = self.data()?.strip_prefix("82")?.get(..16)?;
+                u64::from_str_radix(digits, 16).ok().map(ClusterTime)
+            }
         }
     }
 }
@@ -149,6 +161,11 @@ impl Changes {
             options.extend_from_slice(&self.watched.options);
             match &self.position {
                 Some(Position::At(time)) => time.put(options, "startAtOperationTime"),
+                // With a looked-up document, the event may now split differently, and the server
+                // would refuse the token or send stray fragments. `read` skips what comes again.
+                Some(position) if let Some(time) = position.split_event().and(position.time()) => {
+                    time.put(options, "startAtOperationTime")
+                }
                 Some(Position::After(token)) => {
                     raw::put(options, "startAfter", Value::document(&token.0))
                 }
@@ -197,8 +214,15 @@ impl Changes {
             .unwrap_or(Ok(None))?
             .ok_or_else(|| Error::disconnected("the stream fell silent"))?;
         let mut events = Documents::default();
+        let split = self.position.as_ref().and_then(Position::split_event).map(str::to_owned);
+        let is_new = |position: &Position| match (split.as_deref(), position.data()) {
+            (Some(split), Some(data)) => data > split && !data.starts_with(split),
+            _ => true,
+        };
         for event in reply.documents() {
-            self.collect(event, &mut events);
+            if split.is_none() || Position::after(event).is_none_or(|it| is_new(&it)) {
+                self.collect(event, &mut events);
+            }
         }
         // Before server 6.0, a filter that hides the invalidate may also keep the position from passing it.
         let shows_invalidate = || {
@@ -215,7 +239,7 @@ impl Changes {
         }
         let last = || Position::after(events.document(events.len().checked_sub(1)?));
         self.position = end_of(&reply)
-            .filter(|_| self.fragments.is_empty())
+            .filter(|end| self.fragments.is_empty() && is_new(end))
             .or_else(last)
             .or(self.position.take());
         self.open = (!reply.is_last()).then_some((session, cursor));

@@ -239,3 +239,47 @@ fn hidden_options_are_not_taken_for_defaults() {
         .fails(5, "the right listCollections");
     assert_eq!((numbers(&p), to.count("c")), (vec![1, 3], 0));
 }
+
+#[test]
+fn a_stream_resumes_after_a_split_event_whose_document_changes() {
+    let p = place();
+    if p.server.major_version() < 7 {
+        return;
+    }
+    p.command(doc! { "create": "c", "changeStreamPreAndPostImages": { "enabled": true } });
+    let watch = |flags: &str| {
+        let ran = p.run(&format!("watch -C c -CHECKPOINT k -FULLDOC lookup -BEFORE {flags}")).ok();
+        let name = |event: &serde_json::Value| {
+            format!("{} {}", event["operationType"].as_str().unwrap(), event["documentKey"]["_id"])
+        };
+        json_lines(&ran.stdout).iter().map(name).collect::<Vec<_>>()
+    };
+    let set = |size: usize, fill: &str| doc! { "$set": { "big": fill.repeat(size << 20) } };
+    // The sizes in MiB before, at and after the event, and when the first run looks it up.
+    for (before, at, looked_up, after) in [(0, 9, 9, 0), (9, 9, 9, 0), (9, 9, 0, 9)] {
+        p.delete("c", doc! {});
+        p.fill(3);
+        p.update("c", doc! { "_id": 1 }, set(before, "a"));
+        p.sh("rm -f k").ok();
+        watch("-LSN 0");
+        // The events of one transaction share their time.
+        block_on(async {
+            let collection = p.server.client.database(&p.database).collection::<Document>("c");
+            let mut session = p.server.client.start_session().await?;
+            session.start_transaction().await?;
+            for (id, size) in [(0, 0), (1, at), (2, 0)] {
+                collection
+                    .update_one(doc! { "_id": id }, set(size, "b"))
+                    .session(&mut session)
+                    .await?;
+            }
+            session.commit_transaction().await
+        })
+        .unwrap();
+        p.update("c", doc! { "_id": 1 }, set(looked_up, "c"));
+        assert_eq!(watch("-QTY 2"), ["update 0", "update 1"]);
+        p.update("c", doc! { "_id": 1 }, set(after, "d"));
+        assert_eq!(watch("-LSN 0"), ["update 2", "update 1", "update 1"]);
+        assert!(watch("-LSN 0").is_empty());
+    }
+}
