@@ -65,7 +65,7 @@ struct WhatFlags {
     /// Forget the checkpoint, and make the targets equal to their sources afresh
     #[arg(long)]
     reload: bool,
-    /// Stop after this long without a change
+    /// Stop after this long without a change; 0 stops once caught up
     #[arg(long, visible_alias = "listen", value_name = "SECONDS|S", value_parser = values::listen)]
     lsn: Option<Listen>,
     /// Write nothing: list the keys that differ, and exit 7 if any do
@@ -233,7 +233,7 @@ impl SyncFlags {
             changes_only: what.changes_only,
             start: what.start.map(|start| start.0),
             reloads: what.reload,
-            idle_limit: what.lsn.and_then(Listen::limit),
+            idle_limit: what.lsn.and_then(values::idle_limit),
             batch_events: how.batch_policy.unwrap_or(1000),
             checkpoint: how
                 .checkpoint_collection

@@ -102,6 +102,11 @@ pub fn listen(text: &str) -> Form<Listen> {
     }
 }
 
+/// How long a stream that has caught up may be quiet. `None` is for ever.
+pub fn idle_limit(listen: Listen) -> Option<Duration> {
+    if listen == Listen::No { Some(Duration::ZERO) } else { listen.limit() }
+}
+
 /// `None` is now.
 #[derive(Clone, Copy, Debug)]
 pub struct Start(pub Option<ClusterTime>);

@@ -12,13 +12,21 @@ use crate::command::adapter::Listen;
 use crate::command::watch::Watch;
 use crate::error::{Error, Result};
 use crate::format::json::Style;
-use crate::format::raw;
+use crate::format::raw::{self, Value, kind};
 use crate::handler::{Endpoint, Handler};
 use crate::mongo::changes::{Scope, Watched};
 use crate::mongo::query::BATCH_SIZE;
 use crate::mongo::session::Pace;
 
 const HANDLER_TIMEOUT: Duration = Duration::from_secs(300);
+/// The fields that only the output has, and the server's for each.
+const OUTPUT_FIELDS: [(&str, &str); 5] = [
+    ("databaseName", "ns.db"),
+    ("collectionName", "ns.coll"),
+    ("namespace", "ns.db and ns.coll"),
+    ("namespaceDocument", "ns"),
+    ("resumeToken", "_id"),
+];
 
 #[derive(Clone, Copy, ValueEnum)]
 enum FullDocument {
@@ -64,7 +72,7 @@ struct StreamFlags {
     /// Stop after N events
     #[arg(long, visible_alias = "quantity", value_name = "N|S", value_parser = values::quantity)]
     qty: Option<Quantity>,
-    /// Stop after this long without an event
+    /// Stop after this long without an event; 0 stops once caught up
     #[arg(long, visible_alias = "listen", value_name = "SECONDS|S", value_parser = values::listen)]
     lsn: Option<Listen>,
 }
@@ -127,6 +135,7 @@ impl WatchFlags {
             .map(|text| setting.pipeline(text))
             .collect::<Result<Vec<_>>>()?
             .concat();
+        check_fields(&stages)?;
         let mut headers = Vec::new();
         for header in delivery.header {
             match values::file_url(&header, &setting.folder).filter(|_| !header.contains(": ")) {
@@ -137,7 +146,7 @@ impl WatchFlags {
         let post = delivery.post.map(|url| Endpoint::new(&url, &headers)).transpose()?;
         let burst =
             delivery.burst.filter(|burst| *burst > 0).map(|burst| burst.min(100_000) as u32);
-        let idle_limit = stream.lsn.and_then(Listen::limit);
+        let idle_limit = stream.lsn.and_then(values::idle_limit);
         // Whole bursts fit a reply, and an idle limit is noticed in time.
         let batch_size = burst.map_or(BATCH_SIZE, |burst| burst * (BATCH_SIZE / burst).max(1));
         let wait = idle_limit.map_or(Duration::from_secs(1), |limit| {
@@ -168,5 +177,73 @@ impl WatchFlags {
                 .filter(|timeout| !timeout.is_zero()),
             rejects: delivery.rejects,
         })
+    }
+}
+
+/// Refuses a stage that reads one of [`OUTPUT_FIELDS`], unless an earlier stage has made it.
+fn check_fields(stages: &[Vec<u8>]) -> Result<()> {
+    let is_in = |paths: &[&[u8]], field: &str| {
+        paths.iter().any(|path| path.split(|byte| *byte == b'.').next() == Some(field.as_bytes()))
+    };
+    let mut made = Vec::new();
+    for (name, body) in stages.iter().flat_map(|stage| raw::elements(stage)) {
+        let (mut read, made_earlier) = (Vec::new(), made.len());
+        match (name, body.as_document()) {
+            (b"$match", _) => filter_paths(body, &mut read),
+            (b"$unset", _) => {
+                read.extend(body.items().chain([body]).filter_map(Value::as_str).map(str::as_bytes))
+            }
+            (b"$project" | b"$addFields" | b"$set", Some(fields)) => {
+                for (path, value) in raw::elements(fields) {
+                    let only_picks = name == b"$project" && is_projection_flag(value);
+                    if only_picks { &mut read } else { &mut made }.push(path);
+                    expression_paths(value, &mut read);
+                }
+            }
+            // Its paths then start at each nested document too.
+            (b"$redact", _) if memchr::memmem::find(body.bytes, b"$$DESCEND").is_some() => {}
+            _ => expression_paths(body, &mut read),
+        }
+        let mut fields = OUTPUT_FIELDS.iter().filter(|(ours, _)| is_in(&read, ours));
+        if let Some((ours, theirs)) = fields.find(|(ours, _)| !is_in(&made[..made_earlier], ours)) {
+            return Err(Error::usage(format!(
+                "-PIPELINE runs on the server's event, which has no {ours}; use {theirs}"
+            )));
+        }
+        // The event may now have any field.
+        if matches!(name, b"$replaceRoot" | b"$replaceWith") {
+            break;
+        }
+    }
+    Ok(())
+}
+
+fn is_projection_flag(value: Value) -> bool {
+    match value.as_document() {
+        Some(fields) => raw::elements(fields)
+            .all(|(key, value)| !key.starts_with(b"$") && is_projection_flag(value)),
+        None => matches!(value.kind, kind::BOOL | kind::INT32 | kind::INT64 | kind::DOUBLE),
+    }
+}
+
+fn filter_paths<'a>(filter: Value<'a>, paths: &mut Vec<&'a [u8]>) {
+    for (key, value) in filter.as_document().into_iter().flat_map(raw::elements) {
+        match key {
+            b"$and" | b"$or" | b"$nor" => value.items().for_each(|it| filter_paths(it, paths)),
+            b"$expr" => expression_paths(value, paths),
+            path => paths.push(path),
+        }
+    }
+}
+
+fn expression_paths<'a>(expression: Value<'a>, paths: &mut Vec<&'a [u8]>) {
+    if let Some(text) = expression.as_str() {
+        let path = ["$$ROOT.", "$$CURRENT.", "$"].iter().find_map(|root| text.strip_prefix(root));
+        paths.extend(path.map(str::as_bytes));
+    } else if expression.is_container() {
+        for (key, value) in raw::elements(expression.bytes).filter(|(key, _)| *key != b"$literal") {
+            paths.extend(value.as_str().filter(|_| key == b"$getField").map(str::as_bytes));
+            expression_paths(value, paths);
+        }
     }
 }

@@ -283,3 +283,47 @@ fn a_stream_resumes_after_a_split_event_whose_document_changes() {
         assert!(watch("-LSN 0").is_empty());
     }
 }
+
+#[test]
+fn no_listening_stops_once_caught_up() {
+    let p = place();
+    let ends = |arguments: &str| {
+        let mut running = p.start(arguments);
+        eventually("it stops", || running.has_ended());
+        running.wait().ok().stdout
+    };
+    let watch = "watch -C c -CHECKPOINT w -LSN 0";
+    let sync = "sync -FROM $MONGOPIPE_URI -COLLECTIONS $DB.c,$DB.d -CREATE -CHECKPOINT s -LSN 0";
+    p.command(doc! { "create": "c" });
+    ends(watch);
+    ends(sync);
+    p.fill(3);
+    ends(sync);
+    assert_eq!((ends(watch).lines().count(), p.count("d")), (3, 3));
+}
+
+#[test]
+fn a_pipeline_cannot_read_the_names_of_the_output() {
+    let p = place();
+    let watch = |stages: &str| p.run(&format!("watch -C c -LSN 0 -PIPELINE '{stages}'"));
+    for (stages, advice) in [
+        ("{$match: {collectionName: 1}}", "use ns.coll"),
+        ("{$match: {$or: [{a: 1}, {$nor: [{\"namespaceDocument.db\": 1}]}]}}", "use ns"),
+        ("{$match: {$expr: {$eq: [\"$$ROOT.databaseName\", 1]}}}", "use ns.db"),
+        ("{$project: {resumeToken: 1}}", "use _id"),
+        ("{$unset: \"resumeToken\"}", "use _id"),
+        ("{$set: {namespace: {$toUpper: \"$namespace\"}}}", "use ns.db and ns.coll"),
+        ("{$replaceWith: {_id: \"$resumeToken\"}}", "use _id"),
+    ] {
+        watch(stages).fails(2, advice);
+    }
+    for stages in [
+        "[{$set: {collectionName: \"$ns.coll\"}}, {$match: {collectionName: \"c\"}}]",
+        "[{$project: {namespace: \"$ns\"}}, {$project: {namespace: 1}}]",
+        "{$match: {\"fullDocument.namespace\": \"$namespace\", fullDocument: {namespace: 1}}}",
+        "{$set: {a: {$literal: \"$namespace\"}, b: {namespace: 1}}}",
+        "[{$replaceWith: {$mergeObjects: [\"$fullDocument\", \"$$ROOT\"]}}, {$match: {namespace: 1}}]",
+    ] {
+        watch(stages).ok();
+    }
+}
