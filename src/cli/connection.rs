@@ -8,8 +8,8 @@ use clap::Args;
 use secrecy::SecretString;
 
 use super::values;
-use crate::connect::address::{Additions, Address};
-use crate::connect::google::{self, GoogleLogin};
+use crate::connect::address::{Additions, Address, IN_HANDLER};
+use crate::connect::google::GoogleLogin;
 use crate::connect::profile::{self, AuthType, Profile};
 use crate::connect::{Login, Target};
 use crate::error::{Error, IoContext, Result};
@@ -121,6 +121,10 @@ impl ConnectionFlags {
         };
         if flag_address.is_none() && profile_address.is_none() {
             profile::refuse_if_empty("MONGOPIPE_URI")?;
+            values::refuse_if(
+                env_address.is_none() && profile.port.is_none() && variable(IN_HANDLER).is_some(),
+                "a handler does not inherit the server of `watch`; name one with -H or -PROFILE",
+            )?;
         }
         let localhost = Address::parse(&"localhost".into())?;
         let address = [&flag_address, &profile_address, &env_address]
@@ -195,14 +199,9 @@ impl ConnectionFlags {
             port,
             auth_database,
             google,
+            token_host: self.token_host.or(profile.token_host),
             options: self.options,
         })?;
-        if target.google.is_some() {
-            google::check_recipient(
-                &target.uri,
-                self.token_host.or(profile.token_host).as_deref(),
-            )?;
-        }
         let database = self.database.or(profile.database).or(target.uri.default_database.clone());
         let database = database.or_else(|| {
             self.logs_in_like_tools.then(|| {
@@ -269,28 +268,28 @@ fn google_login(
     }
 }
 
+/// A URL, or a host and port, is a profile with nothing else.
+pub fn url_or_profile(text: &SecretString) -> Result<Profile> {
+    match secrecy::ExposeSecret::expose_secret(text) {
+        name if !name.contains([':', '/']) => profile::load(name),
+        _ => Ok(Profile { host: Some(text.clone()), ..Profile::default() }),
+    }
+}
+
 /// A second server, named by a URI, a host and port, or a profile. No flag or variable adds to its login.
 pub fn on_its_own(text: &SecretString) -> Result<Target> {
-    let name = secrecy::ExposeSecret::expose_secret(text);
-    let profile = if name.contains([':', '/']) {
-        Profile { host: Some(text.clone()), ..Profile::default() }
-    } else {
-        profile::load(name)?
-    };
+    let profile = url_or_profile(text)?;
     let address = Address::parse(&profile.host.unwrap_or_else(|| "localhost".into()))?;
     let google = google_login(profile.auth_type, profile.key_file)?;
     let login = strongest(&[profile.login, address.login()]);
-    let target = address.target(&Additions {
+    address.target(&Additions {
         login,
         port: profile.port,
         auth_database: profile.auth_database,
         google,
+        token_host: profile.token_host,
         options: Vec::new(),
-    })?;
-    if target.google.is_some() {
-        google::check_recipient(&target.uri, profile.token_host.as_deref())?;
-    }
-    Ok(target)
+    })
 }
 
 fn is_for(profile: &Profile, address: Option<&Address>, place: &str) -> bool {

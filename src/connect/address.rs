@@ -8,11 +8,13 @@ use mongodb::options::{ConnectionString, Tls};
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use secrecy::{ExposeSecret, SecretString};
 
-use super::google::GoogleLogin;
+use super::google::{self, GoogleLogin};
 use super::uri_options::UriOptions;
 use super::{Login, Target};
 use crate::error::{Error, Result};
 
+/// Set for a handler, which is not told its parent's server and must not take localhost for it.
+pub const IN_HANDLER: &str = "MONGOPIPE_IN_HANDLER";
 const USER_PLACEHOLDERS: [&str; 3] = ["$user", "<username>", "<db_username>"];
 const PASSWORD_PLACEHOLDERS: [&str; 3] = ["$pswd", "<password>", "<db_password>"];
 const ENCODING_HINT: &str = "In a URI, the characters @ : / ? # [ ] % of a user name or password \
@@ -36,6 +38,8 @@ pub struct Additions {
     pub port: Option<u16>,
     pub auth_database: Option<String>,
     pub google: Option<GoogleLogin>,
+    /// A host beside Firestore's that may be given the Google token.
+    pub token_host: Option<String>,
     /// URI options that replace the address's own.
     pub options: Vec<(&'static str, SecretString)>,
 }
@@ -201,6 +205,9 @@ impl Address {
         let mut uri = ConnectionString::parse(text).map_err(|error| self.explain(&error.kind))?;
         if let Some(Tls::Enabled(options)) = &mut uri.tls {
             super::tls::prepare(options);
+        }
+        if additions.google.is_some() {
+            google::check_recipient(&uri, additions.token_host.as_deref())?;
         }
         Ok(Target {
             uri,

@@ -3,6 +3,7 @@
 use std::io::{Seek, Write};
 
 use super::{Call, Failure};
+use crate::connect::address::IN_HANDLER;
 use crate::runtime::platform::{self, ProcessTree};
 
 const CREDENTIALS: [&str; 5] = [
@@ -23,6 +24,7 @@ pub(super) async fn run(command: &str, call: &Call<'_>) -> Result<(), Failure> {
         for name in CREDENTIALS {
             shell.env_remove(name);
         }
+        shell.env(IN_HANDLER, "1");
         ProcessTree(shell.envs(call.variables.iter().cloned()).stdin(body).spawn()?).0.wait().await
     };
     match run.await {

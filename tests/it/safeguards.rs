@@ -327,3 +327,23 @@ fn a_pipeline_cannot_read_the_names_of_the_output() {
         watch(stages).ok();
     }
 }
+
+#[test]
+fn a_handler_names_its_own_server() {
+    let p = place();
+    p.write("profiles.toml", format!("[own]\nuri = '{}'\n[bare]\ncollection = 'd'", p.uri));
+    // With -PORT, a nested run that is not refused still reaches only this test's server.
+    p.write(
+        "handler.sh",
+        "put() { mongopipe put -DB $DB -C d '{a: 1}' \"$@\" > /dev/null; echo $?; }
+         put -PORT $PORT; put -PORT $PORT -PROFILE bare; put -H 127.0.0.1:$PORT; put -PROFILE own",
+    );
+    p.run("watch -C c -CHECKPOINT k -LSN 0").ok();
+    p.fill(3);
+    for parent in ["", "-H 127.0.0.1:$PORT -DB $DB", "-PROFILE own"] {
+        let unset = if parent.is_empty() { "" } else { "unset MONGOPIPE_URI;" };
+        let watch = "mongopipe watch -C c -CHECKPOINT k -QTY 1 -EXEC 'sh handler.sh > codes'";
+        p.sh(&format!("{unset} {watch} {parent}")).ok().says("name one with -H or -PROFILE");
+        assert_eq!(p.read("codes"), "2\n2\n0\n0\n");
+    }
+}
