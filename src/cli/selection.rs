@@ -10,7 +10,7 @@ use crate::error::{Error, Result, suggestion};
 use crate::format::raw::{self, Value, kind};
 use crate::format::table::convert::Type;
 
-const KEYS: [&str; 9] = [
+const KEYS: [&str; 10] = [
     "valueField",
     "dataFields",
     "indexField",
@@ -20,6 +20,7 @@ const KEYS: [&str; 9] = [
     "dataType",
     "streamId",
     "selected",
+    "dataFilterId",
 ];
 
 #[derive(Args)]
@@ -107,6 +108,7 @@ impl SelectionFlags {
             stated,
             stream_id,
             selected,
+            data_filter,
         ] = found;
         match selected {
             Some(selected) if selected.kind != kind::BOOL => {
@@ -116,6 +118,11 @@ impl SelectionFlags {
             _ => {}
         }
         let text = |value: Option<Value>| value.map(spelling).transpose();
+        if let Some(filter) = text(data_filter)? {
+            return Err(format!(
+                "data filters are not supported; set the dataFilterId {filter:?} to null to store every value"
+            ));
+        }
         let stated = text(stated)?.map(|name| data_type(&name)).transpose()?.flatten();
         let (label, values) = match (
             text(value_field)?,

@@ -347,3 +347,19 @@ fn a_handler_names_its_own_server() {
         assert_eq!(p.read("codes"), "2\n2\n0\n0\n");
     }
 }
+
+#[test]
+fn a_selection_may_have_no_data_filter() {
+    let p = place();
+    let ingest = |filter: &str| {
+        p.write("in/a.csv", "when,level\n2024-01-01T00:00:00Z,5\n");
+        let item =
+            format!("{{valueField: \"level\", indexField: \"when\", dataFilterId: {filter}}}");
+        let folders = "-INPUTDIRECTORY in -OUTPUTDIRECTORY out -SETTLETIME 0";
+        p.run(&format!("ingest -C c {folders} -ONCE -SELECTION '[{item}]'"))
+    };
+    ingest("null").ok();
+    ingest("\"\"").ok();
+    ingest("\"DeadBand\"").fails(2, "dataFilterId \"DeadBand\"");
+    assert_eq!(p.count("c"), 2);
+}
