@@ -7,15 +7,8 @@ import time
 from harness import Bench, Contender
 
 
-def load_orders(bench: Bench) -> None:
-    if bench.db.orders.estimated_document_count() != 300_000:
-        bench.empty("orders")
-        bench.run(f"mongopipe put -C orders -NOW file://{bench.sample('orders', 300_000)}")
-        bench.client.admin.command("fsync")
-
-
 def get(bench: Bench) -> None:
-    load_orders(bench)
+    bench.load("orders")
     bench.compare(
         "300,000 orders to a file",
         [

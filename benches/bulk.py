@@ -7,22 +7,14 @@ from pathlib import Path
 from typing import Any, cast
 
 import bson
-from adapter import load_orders
 from harness import Bench, Contender, digest
 
 ROW_FIELDS = "id,name,city,zip,qty,price,paid,note"
 
 
-def load_rows(bench: Bench) -> None:
-    if bench.db.rows.estimated_document_count() != 500_000:
-        bench.empty("rows")
-        bench.run(f"mongopipe import -C rows {bench.sample('rows', 500_000)}")
-        bench.client.admin.command("fsync")
-
-
 def export(bench: Bench) -> None:
-    load_orders(bench)
-    load_rows(bench)
+    bench.load("orders")
+    bench.load("rows")
     bench.compare(
         "300,000 orders to JSON",
         [
@@ -59,8 +51,8 @@ def export(bench: Bench) -> None:
 
 
 def import_(bench: Bench) -> None:
-    load_orders(bench)
-    load_rows(bench)
+    bench.load("orders")
+    bench.load("rows")
     orders, rows = bench.sample("orders", 300_000), bench.sample("rows", 500_000)
     tool = f"--quiet {bench.uri} -c in --writeConcern majority"
     for title, path, source, flags in [

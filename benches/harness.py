@@ -107,6 +107,14 @@ class Bench:
         self.db.drop_collection(collection)
         self.client.admin.command("fsync")
 
+    def load(self, kind: str) -> None:
+        """Fills the collection of that name with its sample, unless it has it."""
+        count = {"orders": 300_000, "rows": 500_000}[kind]
+        if self.db[kind].estimated_document_count() != count:
+            self.empty(kind)
+            self.run(f"mongopipe import -C {kind} {self.sample(kind, count)}")
+            self.client.admin.command("fsync")
+
     def raw(self, collection: str, **find: Any) -> Iterable[RawBSONDocument]:
         return cast(Iterable[RawBSONDocument], self.db.get_collection(collection, cast(Any, RAW)).find(**find))
 

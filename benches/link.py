@@ -6,7 +6,6 @@ import threading
 import time
 from contextlib import suppress
 
-from adapter import load_orders
 from harness import Bench, Contender
 
 ONE_WAY = 0.010
@@ -45,7 +44,7 @@ def proxy(port: int) -> int:
 
 
 def link(bench: Bench) -> None:
-    load_orders(bench)
+    bench.load("orders")
     far = f"mongodb://127.0.0.1:{proxy(bench.port)}/bench?directConnection=true"
     bench.compare(
         "20 ms away: 300,000 orders out",

@@ -9,7 +9,7 @@ from typing import Any
 import pymonetdb
 from harness import Bench, Contender, free_port
 
-from bulk import ROW_FIELDS, load_rows
+from bulk import ROW_FIELDS
 
 
 def ingest(bench: Bench) -> None:
@@ -48,7 +48,7 @@ def ingest(bench: Bench) -> None:
 
 
 def load(bench: Bench) -> None:
-    load_rows(bench)
+    bench.load("rows")
     port = free_port()
     command = [
         os.environ["MONGOPIPE_MONETDB_PYTHON"],

@@ -16,7 +16,6 @@ from typing import Any
 
 import orjson
 import pymongo
-from adapter import load_orders
 from harness import Bench, Contender, digest
 
 PEER = f"{sys.executable} {Path(__file__).parent}/stream_peer.py"
@@ -109,7 +108,7 @@ def watch(bench: Bench) -> None:
 
 
 def sync(bench: Bench) -> None:
-    load_orders(bench)
+    bench.load("orders")
     with bench.second_server() as target:
         ours = f"mongopipe sync -FROM {bench.uri} -H {target.uri} -CREATE -CHECKPOINTCOLLECTION bench.checkpoints"
 

@@ -2,6 +2,7 @@
 //!
 //! No message made here repeats a value or a stray word, since either may be a password.
 
+use std::any::TypeId;
 use std::collections::VecDeque;
 use std::path::PathBuf;
 
@@ -162,9 +163,8 @@ impl Line {
                 })?)
             }
         };
-        // The delimiters of `COPY` never change what is loaded, and Hop has them empty.
         if value.as_ref().is_some_and(|value| value.is_empty())
-            && !matches!(name.as_str(), "null" | "enclosure")
+            && arg.get_value_parser().type_id() != TypeId::of::<values::MayBeEmpty>()
         {
             return Err(Error::usage(format!(
                 "the value of {shown} is empty. Is a shell variable not set?"

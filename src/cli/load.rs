@@ -4,16 +4,16 @@ use std::path::PathBuf;
 
 use clap::Args;
 use encoding_rs::{Encoding, UTF_8};
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 
 use super::arguments::ArgumentFlags;
-use super::connection::{ConnectionFlags, variable};
+use super::connection::{ConnectionFlags, url_or_profile, variable};
 use super::query::QueryFlags;
 use super::reading::{self, ReadingFlags};
-use super::values;
+use super::values::{self, MayBeEmpty};
 use crate::command::Files;
 use crate::command::load::{Load, Source};
-use crate::connect::{Login, profile};
+use crate::connect::Login;
 use crate::error::{Error, Result};
 use crate::format::table::convert::Blanks;
 use crate::monetdb::link::Address;
@@ -74,11 +74,11 @@ struct TableFlags {
     #[arg(long, value_name = "TEXT")]
     copy_separator: Option<String>,
     /// Around text. Default "
-    #[arg(long, value_name = "CHARACTER")]
-    enclosure: Option<String>,
+    #[arg(long, value_name = "CHARACTER", value_parser = values::may_be_empty)]
+    enclosure: Option<MayBeEmpty>,
     /// What stands for null. Default NULL
-    #[arg(long, value_name = "TEXT")]
-    null: Option<String>,
+    #[arg(long, value_name = "TEXT", value_parser = values::may_be_empty)]
+    null: Option<MayBeEmpty>,
     /// Add each statement and its answer to this file
     #[arg(long, value_name = "FILE")]
     log: Option<PathBuf>,
@@ -94,11 +94,7 @@ struct TableFlags {
 }
 
 fn address(text: &SecretString) -> Result<Address> {
-    let profile = if text.expose_secret().contains([':', '/', '@']) {
-        profile::Profile { host: Some(text.clone()), ..Default::default() }
-    } else {
-        profile::load(text.expose_secret())?
-    };
+    let profile = url_or_profile(text)?;
     let password =
         profile.login.password.or(variable("MONGOPIPE_MONETDB_PASSWORD").map(Into::into));
     Address::parse(&profile.host.unwrap_or_default(), Login { user: profile.login.user, password })
@@ -106,11 +102,12 @@ fn address(text: &SecretString) -> Result<Address> {
 
 impl TableFlags {
     fn delimiters(&self) -> Result<Delimiters> {
-        // An empty enclosure or marker could not keep empty text apart from null, so the default stands in.
-        let given = |text: &Option<String>, default: &str| {
-            text.clone().filter(|text| !text.is_empty()).unwrap_or_else(|| default.into())
+        // Hop has these empty, which could not keep empty text apart from null, so the default stands in.
+        let given = |text: &Option<MayBeEmpty>, default: &str| match text {
+            Some(MayBeEmpty(text)) if !text.is_empty() => text.clone(),
+            _ => default.into(),
         };
-        let separator = given(&self.copy_separator, "|").replace("\\t", "\t");
+        let separator = self.copy_separator.as_deref().unwrap_or("|").replace("\\t", "\t");
         let separator = if separator.eq_ignore_ascii_case("tab") { "\t".into() } else { separator };
         let is_mark = |byte: &u8| {
             (byte.is_ascii_punctuation() || matches!(byte, 1..=9 | 0x1C..=0x1F))

@@ -107,6 +107,14 @@ pub fn idle_limit(listen: Listen) -> Option<Duration> {
     if listen == Listen::No { Some(Duration::ZERO) } else { listen.limit() }
 }
 
+/// A value that may be empty, which other flags take for an unset shell variable.
+#[derive(Clone)]
+pub struct MayBeEmpty(pub String);
+
+pub fn may_be_empty(text: &str) -> Form<MayBeEmpty> {
+    Ok(MayBeEmpty(text.into()))
+}
+
 /// `None` is now.
 #[derive(Clone, Copy, Debug)]
 pub struct Start(pub Option<ClusterTime>);

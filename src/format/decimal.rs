@@ -92,16 +92,19 @@ pub fn parts(bytes: [u8; 16]) -> Option<(i128, i64)> {
     Some((if bytes[15] >> 7 == 1 { -(coefficient as i128) } else { coefficient as i128 }, exponent))
 }
 
-pub fn as_integer(bytes: [u8; 16]) -> Option<i64> {
-    let (digits, exponent) = parts(bytes)?;
-    let scale = 10i128.checked_pow(exponent.unsigned_abs() as u32).or((digits == 0).then_some(1))?;
-    if exponent >= 0 {
-        digits.checked_mul(scale)?
+/// The number that [`parts`] describe, times ten to the `scale`, if that is whole.
+pub fn scaled((digits, exponent): (i128, i64), scale: u32) -> Option<i128> {
+    let shift = exponent + i64::from(scale);
+    let factor = 10i128.checked_pow(shift.unsigned_abs() as u32).or((digits == 0).then_some(1))?;
+    if shift >= 0 {
+        digits.checked_mul(factor)
     } else {
-        (digits % scale == 0).then(|| digits / scale)?
+        (digits % factor == 0).then(|| digits / factor)
     }
-    .try_into()
-    .ok()
+}
+
+pub fn as_integer(bytes: [u8; 16]) -> Option<i64> {
+    scaled(parts(bytes)?, 0)?.try_into().ok()
 }
 
 /// A coefficient of more than 34 digits, in either layout, counts as zero.

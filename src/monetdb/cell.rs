@@ -97,16 +97,9 @@ fn scaled(value: Value, scale: u32) -> Option<i128> {
         && (1e15..1e38).contains(&number.abs())
         && number.fract() == 0.0
     {
-        return (number as i128).checked_mul(10i128.checked_pow(scale)?);
+        return decimal::scaled((number as i128, 0), scale);
     }
-    let (digits, exponent) = exact_parts(value)?;
-    let shift = exponent + i64::from(scale);
-    let factor = 10i128.checked_pow(shift.unsigned_abs() as u32).or((digits == 0).then_some(1))?;
-    if shift >= 0 {
-        digits.checked_mul(factor)
-    } else {
-        (digits % factor == 0).then(|| digits / factor)
-    }
+    decimal::scaled(exact_parts(value)?, scale)
 }
 
 fn as_double(value: Value) -> Option<f64> {
@@ -281,7 +274,9 @@ impl CellWriter {
                     .filter(|time| has_decimals(*time, decimals))?;
                 self.enclosed(time.to_string().as_bytes(), out)
             }
-            Target::Json => self.as_json(value, Style::Exact, None, out),
+            Target::Json => {
+                self.as_json(|json| Writer::new(Style::Exact).value(value, json).ok(), None, out)
+            }
             Target::Uuid if value.kind == kind::BINARY => value
                 .binary()
                 .filter(|(subtype, payload)| *subtype == raw::UUID && payload.len() == 16)
@@ -302,12 +297,8 @@ impl CellWriter {
     #[inline]
     fn as_text(&mut self, value: Value, most: Option<usize>, out: &mut Vec<u8>) -> Option<()> {
         if !matches!(value.kind, kind::STRING | kind::SYMBOL | kind::CODE) {
-            return self.as_json(
-                value,
-                if value.is_container() { Style::Exact } else { Style::Plain },
-                most,
-                out,
-            );
+            let style = if value.is_container() { Style::Exact } else { Style::Plain };
+            return self.as_json(|json| Writer::new(style).bare_value(value, json).ok(), most, out);
         }
         let text = simdutf8::basic::from_utf8(value.text()).ok()?;
         most.is_none_or(|most| text.len() <= most || text.chars().count() <= most)
@@ -316,20 +307,13 @@ impl CellWriter {
 
     fn as_json(
         &mut self,
-        value: Value,
-        style: Style,
+        write: impl FnOnce(&mut Vec<u8>) -> Option<()>,
         most: Option<usize>,
         out: &mut Vec<u8>,
     ) -> Option<()> {
         self.scratch.clear();
-        Writer::new(style).value(value, &mut self.scratch).ok()?;
-        let json = &self.scratch[..];
-        // The plain style makes a JSON string of an id or a date, which needs no quotes of its own.
-        let bare = json
-            .strip_prefix(b"\"")
-            .and_then(|text| text.strip_suffix(b"\""))
-            .filter(|text| style == Style::Plain && !text.contains(&b'\\'));
-        let text = bare.unwrap_or(json);
+        write(&mut self.scratch)?;
+        let text = &self.scratch[..];
         most.is_none_or(|most| text.iter().filter(|byte| **byte & 0xC0 != 0x80).count() <= most)
             .then(|| self.enclosed(text, out))?
     }

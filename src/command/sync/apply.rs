@@ -14,7 +14,7 @@ use crate::format::raw::{self, Value};
 use crate::mongo::changes::{ClusterTime, Position};
 use crate::mongo::classify::{self, code};
 use crate::mongo::insert::is_plain_value;
-use crate::mongo::key::fingerprint_of;
+use crate::mongo::key::{any_of, fingerprint_of};
 use crate::mongo::session::Session;
 use crate::mongo::write::{Counts, Order, Statement, Writer};
 
@@ -79,10 +79,9 @@ pub async fn write<'a>(
             && !group.route.has_own_key()
             && group.ids.iter().all(|id| is_plain_value(*id));
         let merged = is_merged.then(|| {
-            plan::delete(|filter| {
-                raw::put_document(filter, "_id", |test| {
-                    raw::put_array(test, "$in", group.ids.iter().copied())
-                })
+            let filter = any_of("_id", &group.ids);
+            plan::delete(|out| {
+                raw::elements(&filter).for_each(|(key, test)| raw::put(out, key, test))
             })
         });
         if let Some(merged) = &merged {

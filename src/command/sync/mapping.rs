@@ -189,6 +189,7 @@ impl Route {
     }
 }
 
+/// Not `bare_value`, which escapes a symbol, code or a regex differently: these keys are stored.
 fn key_text(value: Value) -> Option<String> {
     if value.kind == kind::STRING {
         return value.as_str().map(str::to_owned);
