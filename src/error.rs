@@ -114,6 +114,11 @@ impl Error {
         Self { effect: self.effect.max(earlier), ..self }
     }
 
+    /// The failure to report of two: the earlier, unless only this one has an unknown outcome.
+    pub fn or_earlier(self, earlier: Option<Self>) -> Self {
+        earlier.filter(|earlier| earlier.is_in_doubt() || !self.is_in_doubt()).unwrap_or(self)
+    }
+
     pub fn with_message(self, message: impl Into<String>) -> Self {
         Self { message: message.into(), ..self }
     }

@@ -1,19 +1,22 @@
 //! mongopipe moves data in and out of MongoDB. `docs/architecture.md` is the map of this crate.
 
-pub mod bulk;
-pub mod checkpoint;
+mod checkpoint;
 pub mod cli;
-pub mod command;
+mod command;
 pub mod connect;
 pub mod error;
-pub mod folder;
+mod folder;
 pub mod format;
-pub mod handler;
-pub mod monetdb;
-pub mod mongo;
-pub mod rejects;
+mod handler;
+mod monetdb;
+mod mongo;
+mod pipeline;
+mod replica;
 pub mod runtime;
-pub mod storage;
+mod sink;
+mod source;
+mod stage;
+mod storage;
 
 use std::ffi::OsString;
 

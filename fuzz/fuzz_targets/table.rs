@@ -3,15 +3,14 @@
 
 use mongopipe::format::raw;
 use mongopipe::format::record::Record;
-use mongopipe::format::table::column::{Columns, Typing};
-use mongopipe::format::table::{self, Layout, Source};
+use mongopipe::format::table::CSV;
+use mongopipe::format::{Member, Reading, Survey};
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let source = || Source::Text { text: Box::new(bytes), prefers_tabs: false };
-    let (layout, mut columns) = (Layout::default(), Columns::new(Typing::default()));
-    if table::survey(source(), &layout, &mut columns, drop).and_then(|()| columns.decide()).is_ok()
-    {
-        let read = table::records(source(), &layout, &columns, &mut |_, record| {
+    let member = || Member { name: String::new(), format: &CSV, bytes: Box::new(bytes), number: 0 };
+    let mut survey = Survey::new(Reading::default());
+    if (CSV.survey)(member(), &mut survey).and_then(|()| survey.columns.decide()).is_ok() {
+        let read = (CSV.read)(member(), &survey.into(), &mut |_, record: Record| {
             if let Record::Document(document) = record {
                 assert_eq!(raw::validate(document), Ok(()));
             }

@@ -11,8 +11,9 @@ use super::arguments::ArgumentFlags;
 use super::connection::ConnectionFlags;
 use super::query::QueryFlags;
 use super::values::{self, Quantity, StyleName, refuse_if};
-use crate::command::adapter::{Action, Answer, Call, InDoubt, Listen, Resume, RulePlace, Scope};
-use crate::connect::Target;
+use crate::checkpoint::journal::{InDoubt, Resume};
+use crate::command::adapter::{Action, Answer, Call, Listen, RulePlace, Scope};
+use crate::connect::Endpoint;
 use crate::error::{Error, Result};
 use crate::format::print::{JsonForm, Layout};
 use crate::mongo::Namespace;
@@ -149,7 +150,7 @@ pub enum RequestData {
 /// Where a call goes. Rules with the same commands share one.
 #[derive(Clone)]
 pub struct Destination {
-    target: Arc<Target>,
+    target: Arc<Endpoint>,
     retry: RetryPolicy,
     namespace: Namespace,
 }

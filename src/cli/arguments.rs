@@ -98,7 +98,8 @@ fn typed(type_name: &str, text: String) -> Result<Argument> {
         // `auto` is a number or a truth value where JSON would read one.
         None => {
             let is_scalar = |value: &OwnedValue| {
-                value.kind == kind::BOOL || Type::of(value.view()).is_some_and(|it| it.is_number())
+                value.kind == kind::BOOL
+                    || Type::of_value(value.view()).is_some_and(|it| it.is_number())
             };
             let scalar = json_value(&text).ok().filter(is_scalar);
             return Ok(scalar.map_or(Argument::Text(text), Argument::Json));

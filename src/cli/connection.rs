@@ -11,7 +11,7 @@ use super::values;
 use crate::connect::address::{Additions, Address, IN_HANDLER};
 use crate::connect::google::GoogleLogin;
 use crate::connect::profile::{self, AuthType, Profile};
-use crate::connect::{Login, Target};
+use crate::connect::{Endpoint, Login};
 use crate::error::{Error, IoContext, Result};
 use crate::mongo::Namespace;
 use crate::runtime::retry::RetryPolicy;
@@ -81,7 +81,7 @@ pub struct ConnectionFlags {
 }
 
 pub struct Connection {
-    pub target: Target,
+    pub target: Endpoint,
     pub retry: RetryPolicy,
     pub database: String,
     pub collection: Option<String>,
@@ -277,7 +277,7 @@ pub fn url_or_profile(text: &SecretString) -> Result<Profile> {
 }
 
 /// A second server, named by a URI, a host and port, or a profile. No flag or variable adds to its login.
-pub fn on_its_own(text: &SecretString) -> Result<Target> {
+pub fn on_its_own(text: &SecretString) -> Result<Endpoint> {
     let profile = url_or_profile(text)?;
     let address = Address::parse(&profile.host.unwrap_or_else(|| "localhost".into()))?;
     let google = google_login(profile.auth_type, profile.key_file)?;

@@ -7,18 +7,21 @@ use clap::Args;
 use super::arguments::ArgumentFlags;
 use super::connection::ConnectionFlags;
 use super::query::QueryFlags;
-use super::reading::{FormatName, field_file};
+use super::reading::{field_file, format_name};
 use super::tools::ToolFlags;
-use super::values::{self, Form as Valid, StyleName};
-use crate::command::export::{Export, Form};
+use super::values::{self, Form, StyleName};
+use crate::command::export::Export;
 use crate::error::{Error, Result};
-use crate::format::json::Style;
-use crate::format::name::{self, Compression, Format};
-use crate::format::print::{JsonForm, Layout};
-use crate::format::raw;
-use crate::format::table::write::CsvForm;
+use crate::format::json::{JSON, JSON_LINES, Style};
+use crate::format::name::{self, Compression};
+use crate::format::path::Path;
+use crate::format::print::Writing;
+use crate::format::table::flatten::Flattener;
+use crate::format::{Format, raw};
 use crate::mongo::arguments::Context;
 use crate::mongo::scan;
+use crate::stage::Shaping;
+use crate::storage;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum CompressionName {
@@ -48,8 +51,8 @@ struct OutputFlags {
     #[arg(long, visible_alias = "o", value_name = "FILE")]
     out: Option<PathBuf>,
     /// json is one array. Default: by the file's extension, else jsonl, as for .json
-    #[arg(long, ignore_case = true, value_parser = ["jsonl", "json", "csv", "tsv", "bson"])]
-    format: Option<String>,
+    #[arg(long, ignore_case = true, value_parser = format_name(|it| it.encoder.is_some()))]
+    format: Option<&'static Format>,
     /// Default: by the file's extension
     #[arg(long, ignore_case = true)]
     compression: Option<CompressionName>,
@@ -74,7 +77,7 @@ struct OutputFlags {
     /// Make the export resumable; needs -OUT
     #[arg(long, value_name = "FILE", requires = "out")]
     checkpoint: Option<PathBuf>,
-    /// Only share K of N disjoint ones
+    /// Export only part K of N, so that N machines can share the work
     #[arg(long, value_name = "K/N", value_parser = part)]
     part: Option<(u32, u32)>,
     #[arg(long = "type", hide = true, ignore_case = true, conflicts_with = "format", value_parser = ["json", "csv"])]
@@ -91,7 +94,7 @@ struct OutputFlags {
     force_table_scan: bool,
 }
 
-fn part(text: &str) -> Valid<(u32, u32)> {
+fn part(text: &str) -> Form<(u32, u32)> {
     let numbers =
         text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
     numbers
@@ -100,11 +103,11 @@ fn part(text: &str) -> Valid<(u32, u32)> {
 }
 
 impl ExportFlags {
-    pub fn check(mut self, mut operands: Vec<String>) -> Result<Export> {
+    pub fn check(mut self, shaping: Shaping, mut operands: Vec<String>) -> Result<Export> {
         let connection = self.tools.connect(self.connection, &mut operands)?;
         if !operands.is_empty() {
             return Err(Error::usage(
-                "there is a stray word; the file to write follows -OUT, and a query -Q, in quotes",
+                "there is an unexpected argument; the file to write follows -OUT, and a query -Q, in quotes",
             ));
         }
         let flags = self.output;
@@ -143,58 +146,43 @@ impl ExportFlags {
                 "-CHECKPOINT and -THREADS read in _id order, so they cannot go with -SORT, -PIPELINE, -SKIP, -LIMIT, -COLLATION, or -FIELDS that change _id",
             ));
         }
-        let out = flags.out.clone().filter(|out| out.as_os_str() != "-");
-        let (by_name, packing) =
-            name::by_name(&out.as_deref().unwrap_or("".as_ref()).to_string_lossy());
-        let named = |name: &Option<String>| {
-            name.as_ref()
-                .and_then(|name| <FormatName as clap::ValueEnum>::from_str(name, true).ok())
-                .map(Format::from)
-        };
+        let path = flags.out.clone().unwrap_or_else(|| "-".into());
+        let (out, name) = (storage::locate(&path)?, path.to_string_lossy());
+        let (by_name, packing) = name::by_name(&name);
         // mongoexport writes lines to a `.json` file, and mongoimport expects them there.
-        let implied =
-            named(&flags.tools_format).or(by_name).filter(|format| *format != Format::Json);
-        let format = named(&flags.format).or(implied).unwrap_or(Format::JsonLines);
-        if packing.archive.is_some()
-            || matches!(format, Format::Xml | Format::Xlsx)
-            || (flags.checkpoint.is_some() && out.is_none())
-        {
+        let implied = flags.tools_format.as_deref().and_then(Format::named).or(by_name);
+        let format = flags.format.or(implied.filter(|it| **it != JSON)).unwrap_or(&JSON_LINES);
+        let format = if flags.json_array && *format == JSON_LINES { &JSON } else { format };
+        let is_foreign = packing.archive.is_some()
+            || flags.compression.is_none() && name::has_foreign_compression(&name)
+            || flags.format.is_none()
+                && flags.tools_format.is_none()
+                && name::has_foreign_format(&name);
+        let Some(encoder) = format.encoder.filter(|_| !is_foreign) else {
             return Err(Error::usage(
                 "-OUT takes a file of JSON, CSV, TSV or BSON, which may end in .gz or .zst",
-            ));
-        }
-        let style = flags.json.map_or(Style::Exact, Style::from);
-        let listed = self
-            .query
-            .fields
-            .as_deref()
-            .filter(|names| !values::is_json(names) && !names.starts_with('-'))
-            .map(|names| values::names("-FIELDS", names))
-            .transpose()?;
-        let form = match format {
-            Format::Csv | Format::Tsv => {
-                let separator =
-                    flags.separator.unwrap_or(if format == Format::Tsv { b'\t' } else { b',' });
-                Form::Csv(
-                    CsvForm {
-                        separator,
-                        has_header: !flags.no_header,
-                        style,
-                        guards_formulas: !flags.raw_text,
-                    },
-                    listed,
-                )
-            }
-            Format::Bson => Form::Bson,
-            _ => Form::Json(JsonForm {
-                style,
-                layout: if flags.json_array || format == Format::Json {
-                    Layout::Array
-                } else {
-                    Layout::Lines
-                },
-                pretty: flags.pretty,
-            }),
+            )
+            .then("To use this name all the same, give -FORMAT and -COMPRESSION"));
+        };
+        values::refuse_if(
+            flags.checkpoint.is_some() && out.local_path().is_none(),
+            "with -CHECKPOINT, -OUT must be an ordinary file",
+        )?;
+        let listed = self.query.fields.as_deref();
+        let listed = listed.filter(|names| {
+            format.is_untyped && !values::is_json(names) && !names.starts_with('-')
+        });
+        let columns = |names| {
+            let names = values::names("-FIELDS", names)?;
+            Flattener::of(&names.iter().map(|name| Path::dotted(name)).collect::<Vec<_>>())
+        };
+        let writing = Writing {
+            style: flags.json.map_or(Style::Exact, Style::from),
+            pretty: flags.pretty,
+            separator: flags.separator,
+            has_header: !flags.no_header,
+            guards_formulas: !flags.raw_text,
+            columns: listed.map(columns).transpose()?,
         };
         let compression = flags.compression.map_or(packing.compression, |name| match name {
             CompressionName::None => None,
@@ -206,7 +194,10 @@ impl ExportFlags {
             target: connection.target,
             retry: connection.retry,
             query,
-            form,
+            shaping,
+            encoder,
+            finds_columns: format.is_untyped && writing.columns.is_none(),
+            writing,
             compression,
             out,
             threads: flags.threads.unwrap_or(1),

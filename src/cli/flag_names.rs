@@ -64,16 +64,16 @@ pub fn unknown(command: &Command, name: &str) -> Error {
 
 /// clap's complaint in adapter spelling, without the value.
 pub fn explain(command: &Command, error: &clap::Error) -> Error {
-    let spelt = |kind| {
+    let written = |kind| {
         let long = error.get(kind)?.to_string();
         let long = long.trim_start_matches('-').split([' ', '=', ',']).next()?.to_owned();
         spellings(find(command, &long)?)
             .into_iter()
             .find(|spelling| spelling.len() > 2 || long.len() == 1)
     };
-    let flag = spelt(ContextKind::InvalidArg).unwrap_or_else(|| "a flag".into());
+    let flag = written(ContextKind::InvalidArg).unwrap_or_else(|| "a flag".into());
     Error::usage(match error.kind() {
-        ErrorKind::ArgumentConflict => match spelt(ContextKind::PriorArg)
+        ErrorKind::ArgumentConflict => match written(ContextKind::PriorArg)
             .filter(|other| *other != flag)
         {
             Some(other) => format!("{flag} cannot be used with {other}"),

@@ -8,11 +8,13 @@ use super::connection::ConnectionFlags;
 use super::reading::{self, ReadingFlags};
 use super::tools::ToolFlags;
 use super::values;
-use crate::bulk::Loader;
-use crate::command::Files;
 use crate::command::import::Import;
 use crate::error::{Error, Result};
+use crate::format::rejects::REJECTS;
 use crate::format::table::convert::Blanks;
+use crate::sink::{CollectionSink, WriteOptions};
+use crate::source::Files;
+use crate::stage::Shaping;
 
 use crate::mongo::method::Mode;
 use crate::mongo::write::Order;
@@ -39,6 +41,9 @@ pub struct ImportFlags {
     /// The names of the columns, where there is no header
     #[arg(long, value_name = "NAMES", help_heading = "Tables")]
     fields: Option<String>,
+    /// Read the records of a rejects file again
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["format", "records"], help_heading = "Input")]
+    from_rejects: Option<String>,
     #[arg(long, hide = true, conflicts_with = "fields")]
     field_file: Option<PathBuf>,
     #[arg(long, hide = true)]
@@ -97,16 +102,27 @@ struct WriteFlags {
 }
 
 impl ImportFlags {
-    /// `spelt` is the flags that shape the records.
-    pub fn check(self, mut operands: Vec<String>, spelt: String) -> Result<Import> {
+    pub fn check(
+        self,
+        shaping: Shaping,
+        mut operands: Vec<String>,
+        reading_flags: String,
+    ) -> Result<Import> {
         let mut connection = self.tools.connect(self.connection, &mut operands)?;
         operands.extend(self.file);
-        let paths = reading::paths(operands)?;
-        if let (None, [only]) = (&connection.collection, &paths[..])
+        let from_rejects = self.from_rejects.is_some();
+        values::refuse_if(
+            from_rejects && !operands.is_empty(),
+            "-FROMREJECTS takes the place of the files",
+        )?;
+        operands.extend(self.from_rejects);
+        let locations = reading::locations(operands)?;
+        let paths: Vec<_> = locations.iter().filter_map(|location| location.local_path()).collect();
+        if let (None, [only], 1) = (&connection.collection, &paths[..], locations.len())
             && let Some(stem) = only
                 .file_prefix()
                 .and_then(|stem| stem.to_str())
-                .filter(|stem| *stem != "-" && !self.write.drop)
+                .filter(|_| !from_rejects && !self.write.drop)
         {
             trace::note(format_args!("no collection is named, so it is {stem}"));
             connection.collection = Some(stem.to_owned());
@@ -123,6 +139,7 @@ impl ImportFlags {
         let mut reading = self.reading.check(names, blanks)?;
         (reading.layout.names_have_types, reading.layout.numbers_are_indexes) =
             (self.columns_have_types, self.use_array_index_fields);
+        reading.kind.format = from_rejects.then_some(&REJECTS).or(reading.kind.format);
         let flags = self.write;
         let mode = match flags.mode {
             Some(ModeName::Insert) if flags.key.is_some() => {
@@ -151,18 +168,24 @@ impl ImportFlags {
                 "the rejects file is among the inputs; name another with -REJECTS",
             ));
         }
-        Ok(Import {
+        let write = WriteOptions {
             namespace: connection.namespace()?,
-            target: connection.target,
-            retry: connection.retry,
-            files: Files { paths, reading, spelt },
             mode,
             key,
             order,
-            threads: flags.threads.unwrap_or(Loader::DEFAULT_THREADS),
+            threads: flags.threads.unwrap_or(CollectionSink::DEFAULT_THREADS),
             creates_index: flags.create_index,
             replaces: flags.drop,
             allows_empty: flags.allow_empty,
+            is_resumable: flags.checkpoint.is_some(),
+        };
+        Ok(Import {
+            target: connection.target,
+            retry: connection.retry,
+            files: Files { locations, reading },
+            reading_flags,
+            shaping,
+            write,
             rejects,
             checkpoint: flags.checkpoint,
         })

@@ -15,10 +15,11 @@ use crate::command::ingest::{self, Discover, Ingest};
 use crate::error::{Error, Result, suggestion};
 use crate::folder::Folders;
 use crate::format::json::{Style, Writer};
-use crate::format::name::Format;
 use crate::format::raw::{self, kind};
-use crate::format::table::Header;
 use crate::format::table::convert::Blanks;
+use crate::format::table::{CSV, Header, TSV};
+use crate::stage::{STAGES, Shaping};
+use crate::storage;
 
 /// The keys of AVEVA's data source, and then those of `import`'s that a folder may need.
 const KEYS: [&str; 31] = [
@@ -150,20 +151,22 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
     let wrong = |cause: String| Error::usage(cause).at(path.display());
     let settings =
         config.view().as_document().ok_or_else(|| wrong("it must be one JSON object".into()))?;
-    let mut seen = Vec::new();
+    let (keys, mut seen) =
+        (KEYS.into_iter().chain(STAGES.iter().map(|stage| stage.name)), Vec::new());
     for (key, value) in raw::elements(settings) {
         let key = String::from_utf8_lossy(key);
-        let known = KEYS.iter().find(|known| known.eq_ignore_ascii_case(&key));
-        let known = known
-            .ok_or_else(|| wrong(format!("the key {key} is unknown{}", suggestion(&key, KEYS))))?;
-        if seen.contains(known) {
+        let known = keys.clone().find(|known| known.eq_ignore_ascii_case(&key));
+        let known = known.ok_or_else(|| {
+            wrong(format!("the key {key} is unknown{}", suggestion(&key, keys.clone())))
+        })?;
+        if seen.contains(&known) {
             return Err(wrong(format!("the key {known} is there twice")));
         }
         seen.push(known);
-        if *known == "member" && value.kind == kind::ARRAY {
+        if (known == "member" || !KEYS.contains(&known)) && value.kind == kind::ARRAY {
             let patterns = raw::elements(value.bytes).map(|(_, pattern)| pattern.as_str());
             let patterns: Option<Vec<_>> = patterns.collect();
-            line.set_defaults(known, patterns.ok_or_else(|| wrong("member takes text".into()))?);
+            line.set_defaults(known, patterns.ok_or_else(|| wrong(format!("{known} takes text")))?);
             continue;
         }
         let mut json = Vec::new();
@@ -172,8 +175,10 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
             .map_err(|cause| wrong(format!("{key} {cause}")))?;
         let text = match value.as_str() {
             Some("") => continue,
-            _ if value.kind == kind::NULL && *known != "purgeDelay" => continue,
-            Some(relative) if known.ends_with("Directory") => {
+            _ if value.kind == kind::NULL && known != "purgeDelay" => continue,
+            Some(relative)
+                if known.ends_with("Directory") && storage::scheme_of(relative).is_none() =>
+            {
                 path.parent().unwrap_or(Path::new("")).join(relative).display().to_string()
             }
             Some(url)
@@ -191,16 +196,29 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
 }
 
 impl IngestFlags {
-    pub fn check(self, operands: &[String]) -> Result<Job> {
+    pub fn check(self, shaping: Shaping, operands: &[String]) -> Result<Job> {
         if !operands.is_empty() {
             return Err(Error::usage(
-                "there is a stray word; put the value of -FILENAMEFILTER in quotes",
+                "there is an unexpected argument; put the value of -FILENAMEFILTER in quotes",
             ));
         }
         let flags = self.folder;
+        let folders = [
+            &flags.input_directory,
+            &flags.output_directory,
+            &flags.error_directory,
+            &flags.discovery_directory,
+        ];
+        if let Some(scheme) =
+            folders.into_iter().flatten().find_map(|it| storage::scheme_of(it.to_str()?))
+        {
+            return Err(Error::usage(format!(
+                "`ingest` takes local folders, not {scheme}:// URLs; mount the share"
+            )));
+        }
         let mut reading =
             self.reading.check(self.fields.as_deref().map(reading::list), Blanks::Skip)?;
-        reading.kind.default_format = Some(Format::Csv);
+        reading.kind.default_format = Some(&CSV);
         reading.typing.stated_is_optional = true;
         let wildcards = flags
             .file_name_filter
@@ -250,7 +268,7 @@ impl IngestFlags {
                 reading.layout.header = Header::Absent(Vec::new());
             }
         }
-        let may_be_csv = matches!(reading.kind.format, None | Some(Format::Csv | Format::Tsv));
+        let may_be_csv = [None, Some(&CSV), Some(&TSV)].contains(&reading.kind.format);
         let header_is_unstated =
             may_be_csv && !is_stated && flags.config.is_some() && selection.is_none();
         if header_is_unstated
@@ -278,6 +296,7 @@ impl IngestFlags {
                 reading,
                 header_is_unstated,
                 selection,
+                stages: shaping.stages,
                 once: flags.once,
             }
             .into(),

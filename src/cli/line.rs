@@ -1,6 +1,6 @@
 //! The step before clap: adapter spellings become `--name=value`, going by clap's own definitions.
 //!
-//! No message made here repeats a value or a stray word, since either may be a password.
+//! No message made here repeats a value or an unexpected argument, since either may be a password.
 
 use std::any::TypeId;
 use std::collections::VecDeque;
@@ -187,8 +187,16 @@ impl Line {
         self.flags.iter().find(|flag| flag.name == name)?.value.as_deref()
     }
 
+    pub fn values(&self, name: &str) -> Vec<&str> {
+        self.flags
+            .iter()
+            .filter(|flag| flag.name == name)
+            .filter_map(|flag| flag.value.as_deref())
+            .collect()
+    }
+
     /// The flags among `names` and their values, in the order of `names`.
-    pub fn spelt(&self, names: &[&str]) -> String {
+    pub fn settings(&self, names: &[&str]) -> String {
         let flags =
             names.iter().flat_map(|name| self.flags.iter().filter(move |flag| flag.name == *name));
         flags

@@ -11,14 +11,18 @@ use super::connection::{ConnectionFlags, url_or_profile, variable};
 use super::query::QueryFlags;
 use super::reading::{self, ReadingFlags};
 use super::values::{self, MayBeEmpty};
-use crate::command::Files;
-use crate::command::load::{Load, Source};
+use crate::command::load::{Load, Rows};
 use crate::connect::Login;
 use crate::error::{Error, Result};
+use crate::format::path::Path;
 use crate::format::table::convert::Blanks;
 use crate::monetdb::link::Address;
 use crate::monetdb::sql::{Delimiters, TableName};
 use crate::mongo::query::projection_of;
+use crate::sink::SqlOptions;
+use crate::source::Files;
+use crate::stage::Shaping;
+use crate::storage;
 
 #[derive(Args)]
 pub struct LoadFlags {
@@ -141,12 +145,17 @@ impl TableFlags {
 }
 
 impl LoadFlags {
-    pub fn check(self, operands: Vec<String>, names_a_collection: bool) -> Result<Load> {
+    pub fn check(
+        self,
+        shaping: Shaping,
+        operands: Vec<String>,
+        names_a_collection: bool,
+    ) -> Result<Load> {
         let flags = self.table;
         let mut map = Vec::new();
         for pair in flags.map.iter().flat_map(|text| text.split(',')) {
             let (column, path) = pair.split_once('=').unwrap_or((pair, pair));
-            map.push((column.trim().to_owned(), path.trim().to_owned()));
+            map.push((column.trim().to_owned(), Path::dotted(path.trim())));
         }
         if map.iter().any(|(column, path)| column.is_empty() || path.is_empty()) {
             return Err(Error::usage(
@@ -159,19 +168,22 @@ impl LoadFlags {
             || query.sort.is_some()
             || query.limit.is_some()
             || query.skip > 0;
-        let source = if operands.is_empty() && (names_a_collection || has_query) {
+        let rows = if operands.is_empty() && (names_a_collection || has_query) {
             values::refuse_if(!self.reading.member.is_empty(), "-MEMBER is for an archive")?;
             if query.stores_results() {
                 return Err(Error::usage(
                     "$out and $merge leave nothing to load; run them with `get`",
                 ));
             }
-            query.projection =
-                query.projection.or((!map.is_empty() && flags.rejects.is_none()).then(|| {
-                    projection_of(&map.iter().map(|(_, path)| path.clone()).collect::<Vec<_>>())
-                }));
+            // The server's projection of `a.b` would drop a key that is named so.
+            let projects = !map.is_empty()
+                && flags.rejects.is_none()
+                && !map.iter().any(|(_, it)| it.contains('.'));
+            query.projection = query.projection.or(projects.then(|| {
+                projection_of(&map.iter().map(|(_, path)| path.clone()).collect::<Vec<_>>())
+            }));
             let connection = self.connection.check()?;
-            Source::Query {
+            Rows::Query {
                 namespace: connection.namespace()?,
                 target: connection.target.into(),
                 retry: connection.retry,
@@ -183,9 +195,7 @@ impl LoadFlags {
             let reading = self
                 .reading
                 .check(self.query.fields.as_deref().map(reading::list), Blanks::Skip)?;
-            Source::Files(
-                Files { paths: reading::paths(operands)?, reading, spelt: String::new() }.into(),
-            )
+            Rows::Files(Files { locations: reading::locations(operands)?, reading }.into())
         };
         let encoding = flags.script_encoding.unwrap_or(UTF_8);
         if encoding.output_encoding() != encoding {
@@ -212,25 +222,34 @@ impl LoadFlags {
         }
         let fold = |name: &String| if flags.quote_all { name.clone() } else { name.to_lowercase() };
         Ok(Load {
-            source,
+            rows,
+            stages: shaping.stages,
             address: flags.to.as_ref().map(address).transpose().map_err(|error| error.at("-TO"))?,
-            table: TableName { schema: flags.schema.as_ref().map(fold), table: fold(&flags.table) },
-            delimiters: flags.delimiters()?,
+            sql: SqlOptions {
+                table: TableName {
+                    schema: flags.schema.as_ref().map(fold),
+                    table: fold(&flags.table),
+                },
+                delimiters: flags.delimiters()?,
+                buffer_rows: flags.buffer.map_or(100_000, |rows| rows.max(1) as usize),
+                map,
+                rejects: flags.rejects,
+            },
             creates: flags.create,
             truncates: flags.truncate,
             allows_empty: flags.allow_empty,
             keeps_case: flags.quote_all,
-            map,
             verbatim: flags
                 .format_ok
                 .map(|names| values::names("-FORMATOK", &names))
                 .transpose()?
                 .unwrap_or_default(),
-            buffer_rows: flags.buffer.map_or(100_000, |rows| rows.max(1) as usize),
             log: flags.log,
-            script: flags.script.map(|path| (path, encoding)),
+            script: flags
+                .script
+                .map(|path| storage::locate(&path).map(|it| (it, encoding)))
+                .transpose()?,
             is_dry_run: flags.dry_run,
-            rejects: flags.rejects,
         })
     }
 }

@@ -18,6 +18,7 @@ mod reading;
 mod rule;
 pub mod rule_syntax;
 mod selection;
+mod stages;
 mod sync;
 mod tools;
 mod values;
@@ -120,14 +121,14 @@ impl Verb {
                  mongopipe command -DB shop '{listIndexes: \"orders\"}'",
             ),
             Self::Export => (
-                tools::with_aliases(export::ExportFlags::augment_args(bare)),
+                stages::with_flags(tools::with_aliases(export::ExportFlags::augment_args(bare))),
                 "Write a collection to JSON, CSV, TSV or BSON",
                 "Usage: mongopipe export -DB NAME -C NAME [FLAGS]\nmongoexport's flags work too.\n\n  \
                  mongopipe export -DB shop -C orders -Q '{paid: true}' -OUT orders.jsonl.zst\n  \
                  mongopipe export -DB shop -C orders -OUT orders.csv",
             ),
             Self::Import => (
-                tools::with_aliases(import::ImportFlags::augment_args(bare)),
+                stages::with_flags(tools::with_aliases(import::ImportFlags::augment_args(bare))),
                 "Load JSON, CSV, TSV, BSON, XML or xlsx files into a collection",
                 "Usage: mongopipe import -DB NAME -C NAME [FLAGS] [FILE…]\nmongoimport's flags work too. With no file it reads standard input.\n\n  \
                  mongopipe import -DB shop -C orders orders.jsonl.zst\n  \
@@ -147,14 +148,14 @@ impl Verb {
                  mongopipe sync -FROM mongodb://old -H new -COLLECTIONS 'shop.%,shop.%' -CREATE",
             ),
             Self::Ingest => (
-                ingest::IngestFlags::augment_args(bare),
+                stages::with_flags(ingest::IngestFlags::augment_args(bare)),
                 "Load each file that arrives in a folder, once, and move it away",
                 "Usage: mongopipe ingest -DB NAME -C NAME [FLAGS]\n\n  \
                  mongopipe ingest -DB plant -C readings -CONFIG source.json\n  \
                  mongopipe ingest -DB shop -C orders -INPUTDIRECTORY in -OUTPUTDIRECTORY done -ONCE",
             ),
             Self::Load => (
-                load::LoadFlags::augment_args(bare),
+                stages::with_flags(load::LoadFlags::augment_args(bare)),
                 "Bulk-load a query's results or files into MonetDB, all or nothing",
                 "Usage: mongopipe load [-DB NAME -C NAME | FILE…] -TO URL -TABLE NAME [FLAGS]\n\n  \
                  mongopipe load -DB shop -C orders -TO monetdb://me@localhost/dw -TABLE orders -CREATE\n  \
@@ -201,13 +202,15 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
                 .into(),
         )),
         Verb::Export => Ok(Job::Export(
-            line.parse::<export::ExportFlags>(&mut command)?.check(line.operands)?.into(),
+            line.parse::<export::ExportFlags>(&mut command)?
+                .check(stages::check(&line)?, line.operands)?
+                .into(),
         )),
         Verb::Import => {
-            let spelt = line.spelt(&reading::SHAPING);
+            let reading_flags = line.settings(&reading::SHAPING);
             Ok(Job::Import(
                 line.parse::<import::ImportFlags>(&mut command)?
-                    .check(line.operands, spelt)?
+                    .check(stages::check(&line)?, line.operands, reading_flags)?
                     .into(),
             ))
         }
@@ -219,14 +222,15 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
         )),
         Verb::Ingest => {
             ingest::add_config(&mut line, &command)?;
-            line.parse::<ingest::IngestFlags>(&mut command)?.check(&line.operands)
+            line.parse::<ingest::IngestFlags>(&mut command)?
+                .check(stages::check(&line)?, &line.operands)
         }
         Verb::Load => {
             let names_a_collection =
                 ["collection", "database", "profile"].iter().any(|flag| line.value(flag).is_some());
             Ok(Job::Load(
                 line.parse::<load::LoadFlags>(&mut command)?
-                    .check(line.operands, names_a_collection)?
+                    .check(stages::check(&line)?, line.operands, names_a_collection)?
                     .into(),
             ))
         }

@@ -2,44 +2,28 @@
 
 use std::path::{Path, PathBuf};
 
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, ValueEnum};
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
 
 use super::values::{self, Form};
 use crate::error::{Error, IoContext, Result};
-use crate::format::input::{Kind, Reading};
-use crate::format::name::{Archive, Compression, Format, Packing};
+use crate::format::name::{Archive, Compression, Packing};
 use crate::format::table::column::Typing;
 use crate::format::table::convert::{Blanks, Spelling, Type};
 use crate::format::table::culture::Culture;
 use crate::format::table::moment::Pattern;
 use crate::format::table::{Header, Layout};
-use crate::format::{path, text};
+use crate::format::{FORMATS, Format, Kind, Reading, path, text};
+use crate::storage::{self, Location};
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum FormatName {
-    Json,
-    Jsonl,
-    Csv,
-    Tsv,
-    Bson,
-    Xml,
-    Xlsx,
-}
-
-impl From<FormatName> for Format {
-    fn from(name: FormatName) -> Self {
-        match name {
-            FormatName::Json => Self::Json,
-            FormatName::Jsonl => Self::JsonLines,
-            FormatName::Csv => Self::Csv,
-            FormatName::Tsv => Self::Tsv,
-            FormatName::Bson => Self::Bson,
-            FormatName::Xml => Self::Xml,
-            FormatName::Xlsx => Self::Xlsx,
-        }
-    }
+/// Takes the name of any format that `is_offered`.
+pub fn format_name(
+    is_offered: fn(&Format) -> bool,
+) -> impl TypedValueParser<Value = &'static Format> {
+    let names = FORMATS.iter().filter(|format| is_offered(format)).map(|format| format.name);
+    PossibleValuesParser::new(names).try_map(|name| Format::named(&name).ok_or("unknown format"))
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -63,8 +47,8 @@ enum BlanksName {
 #[command(next_help_heading = "Input")]
 pub struct ReadingFlags {
     /// Default: by each file's extension
-    #[arg(long, alias = "type", ignore_case = true)]
-    format: Option<FormatName>,
+    #[arg(long, alias = "type", ignore_case = true, value_parser = format_name(|_| true))]
+    format: Option<&'static Format>,
     /// Default: by each file's extension or first bytes
     #[arg(long, ignore_case = true)]
     compression: Option<PackingName>,
@@ -83,7 +67,7 @@ pub struct ReadingFlags {
     /// Between cells: one character, or tab. Default: whichever of , ; tab | is in use
     #[arg(long, alias = "field-separator", value_name = "CHARACTER", value_parser = values::separator, help_heading = "Tables")]
     separator: Option<u8>,
-    /// Pass over this many lines at the top
+    /// Skip this many lines at the top
     #[arg(long, value_name = "N", value_parser = values::count, help_heading = "Tables")]
     skip_rows: Option<u64>,
     /// There is a header, even if it looks like data
@@ -101,7 +85,7 @@ pub struct ReadingFlags {
     /// Such as zip=string,when=date; * is every other column
     #[arg(long, value_name = "NAME=TYPE,…", help_heading = "Tables")]
     column_types: Vec<String>,
-    /// How numbers and dates are spelt, such as de-DE
+    /// How numbers and dates are written, such as de-DE
     #[arg(long, value_name = "NAME", help_heading = "Tables")]
     culture: Option<Culture>,
     /// Such as dd/MM/yyyy or %d/%m/%Y
@@ -174,12 +158,12 @@ pub fn field_file(path: &Path) -> Result<Vec<String>> {
     Ok(text.lines().map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned).collect())
 }
 
-/// The files among the operands. A pattern that the shell left alone, as Windows' does, is expanded.
-pub fn paths(operands: Vec<String>) -> Result<Vec<PathBuf>> {
-    let mut paths = Vec::new();
+/// The files among the operands, or else standard input. A pattern that the shell left alone, as Windows' does, is expanded.
+pub fn locations(operands: Vec<String>) -> Result<Vec<Location>> {
+    let mut paths: Vec<PathBuf> = Vec::from_iter(operands.is_empty().then(|| "-".into()));
     for word in operands {
         let path = values::file_url(&word, "".as_ref()).unwrap_or_else(|| word.clone().into());
-        let found: Vec<_> = if word == "-" || path.exists() {
+        let found: Vec<_> = if word == "-" || storage::scheme_of(&word).is_some() || path.exists() {
             vec![path]
         } else {
             glob::glob(&word).into_iter().flatten().flatten().collect()
@@ -197,7 +181,7 @@ pub fn paths(operands: Vec<String>) -> Result<Vec<PathBuf>> {
         }
         paths.extend(found);
     }
-    Ok(paths)
+    paths.iter().map(|path| storage::locate(path)).collect()
 }
 
 impl ReadingFlags {
@@ -217,7 +201,7 @@ impl ReadingFlags {
         let header = match (names, self.header_line) {
             (Some(_), true) => {
                 return Err(Error::usage(
-                    "-FIELDS says that there is no header, and -HEADERLINE that there is; -SKIPROWS 1 passes over one",
+                    "-FIELDS says that there is no header, and -HEADERLINE that there is; -SKIPROWS 1 skips one",
                 ));
             }
             (Some(names), _) => Header::Absent(names),
@@ -243,7 +227,7 @@ impl ReadingFlags {
         });
         Ok(Reading {
             kind: Kind {
-                format: self.format.map(Format::from),
+                format: self.format,
                 packing,
                 default_format: None,
                 // Needed until the process ends.
@@ -251,6 +235,7 @@ impl ReadingFlags {
             },
             encoding: self.encoding,
             records: self.records.clone(),
+            skips_values_without_records: false,
             layout: Layout {
                 separator: self.separator,
                 sheet: self.sheet.clone(),

@@ -5,10 +5,10 @@ use std::path::Path;
 use clap::Args;
 
 use super::values;
-use crate::command::ingest::selection::{Field, Item, Selection, Time, Values, id_part};
 use crate::error::{Error, Result, suggestion};
 use crate::format::raw::{self, Value, kind};
 use crate::format::table::convert::Type;
+use crate::stage::selection::{Field, Item, Selection, Time, Values, id_part};
 
 const KEYS: [&str; 10] = [
     "valueField",

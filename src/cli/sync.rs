@@ -8,14 +8,15 @@ use secrecy::SecretString;
 
 use super::connection::{self, ConnectionFlags};
 use super::values::{self, Form};
-use crate::bulk::Loader;
 use crate::command::adapter::Listen;
-use crate::command::sync::mapping::{Mapping, Pattern, Rule};
-use crate::command::sync::{CheckpointPlace, Ignorable, Sync};
 use crate::connect::google;
 use crate::error::{Error, Result};
+use crate::format::path::Path;
 use crate::mongo::Namespace;
+use crate::replica::mapping::{Mapping, Pattern, Rule};
+use crate::replica::{CheckpointPlace, Ignorable, SyncOptions};
 use crate::runtime::retry::RetryPolicy;
+use crate::sink::CollectionSink;
 
 #[derive(Clone, Copy, ValueEnum)]
 #[value(rename_all = "SCREAMING_SNAKE_CASE")]
@@ -159,7 +160,11 @@ fn rule(text: &str) -> Result<Rule> {
         }
         _ => (rest, Vec::new()),
     };
-    Ok(Rule { source: pattern(flag, source)?, target: pattern(flag, target)?, key_columns })
+    Ok(Rule {
+        source: pattern(flag, source)?,
+        target: pattern(flag, target)?,
+        key_columns: key_columns.iter().map(|it| Path::dotted(it)).collect(),
+    })
 }
 
 fn with_defaults(policy: RetryPolicy, seconds: u64) -> RetryPolicy {
@@ -170,10 +175,10 @@ fn with_defaults(policy: RetryPolicy, seconds: u64) -> RetryPolicy {
 }
 
 impl SyncFlags {
-    pub fn check(mut self, operands: &[String]) -> Result<Sync> {
+    pub fn check(mut self, operands: &[String]) -> Result<SyncOptions> {
         if !operands.is_empty() {
             return Err(Error::usage(
-                "there is a stray word; put the value of -COLLECTIONS in quotes",
+                "there is an unexpected argument; put the value of -COLLECTIONS in quotes",
             ));
         }
         self.connection.may_lack_database = true;
@@ -220,7 +225,7 @@ impl SyncFlags {
         });
         let mut source = connection::on_its_own(&what.from).map_err(|error| error.at("-FROM"))?;
         source.startup_wait = connection.target.startup_wait;
-        Ok(Sync {
+        Ok(SyncOptions {
             source,
             target: connection.target,
             mapping: Mapping {
@@ -245,7 +250,7 @@ impl SyncFlags {
             ignored: ignored.collect(),
             upserts: how.upsert,
             is_ordered: how.ordered.unwrap_or(true),
-            threads: how.threads.unwrap_or(Loader::DEFAULT_THREADS),
+            threads: how.threads.unwrap_or(CollectionSink::DEFAULT_THREADS),
             verifies: what.verify,
         })
     }

@@ -59,7 +59,7 @@ fn settings(
     if !text.starts_with('{') {
         return Ok(vec![(names[0].1, text.to_owned())]);
     }
-    let spelt = |value: Value| {
+    let written = |value: Value| {
         let mut text = Vec::new();
         // It has just been parsed from text, so it can be printed.
         let _ = Writer::new(Style::Relaxed).bare_value(value, &mut text);
@@ -75,12 +75,12 @@ fn settings(
         })?;
         let tags = |set: Value| {
             raw::elements(set.bytes)
-                .map(|(name, tag)| format!("{}:{}", String::from_utf8_lossy(name), spelt(tag)))
+                .map(|(name, tag)| format!("{}:{}", String::from_utf8_lossy(name), written(tag)))
                 .collect::<Vec<_>>()
                 .join(",")
         };
         match value.items().collect::<Vec<_>>()[..] {
-            [] => options.push((*option, spelt(value))),
+            [] => options.push((*option, written(value))),
             [only] => options.push((*option, tags(only))),
             _ => {
                 return Err(Error::usage(format!(

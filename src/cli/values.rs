@@ -185,7 +185,7 @@ pub fn key(text: &str) -> Result<Key> {
         !paths.iter().all(|path| is_field_path(path)),
         "-KEY takes field names, such as a,b.c",
     )?;
-    Ok(Key(paths))
+    Ok(Key(paths.iter().map(|path| crate::format::path::Path::dotted(path)).collect()))
 }
 
 /// Whether a value holds a login: a URI, or flags that a misplaced bracket or quote has taken in.

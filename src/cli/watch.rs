@@ -13,10 +13,12 @@ use crate::command::watch::Watch;
 use crate::error::{Error, Result};
 use crate::format::json::Style;
 use crate::format::raw::{self, Value, kind};
-use crate::handler::{Endpoint, Handler};
+use crate::handler::{Handler, Webhook};
 use crate::mongo::changes::{Scope, Watched};
 use crate::mongo::query::BATCH_SIZE;
 use crate::mongo::session::Pace;
+use crate::sink::{Delivery, HandlerSink};
+use crate::source::StreamLimits;
 
 const HANDLER_TIMEOUT: Duration = Duration::from_secs(300);
 /// The fields that only the output has, and the server's for each.
@@ -109,7 +111,9 @@ struct DeliveryFlags {
 impl WatchFlags {
     pub fn check(self, operands: &[String]) -> Result<Watch> {
         if !operands.is_empty() {
-            return Err(Error::usage("there is a stray word; put the command of -EXEC in quotes"));
+            return Err(Error::usage(
+                "there is an unexpected argument; put the command of -EXEC in quotes",
+            ));
         }
         let (connection, setting, stream, delivery) =
             (self.connection.check()?, self.arguments.check()?, self.stream, self.delivery);
@@ -143,7 +147,7 @@ impl WatchFlags {
                 None => headers.push(header),
             }
         }
-        let post = delivery.post.map(|url| Endpoint::new(&url, &headers)).transpose()?;
+        let post = delivery.post.map(|url| Webhook::new(&url, &headers)).transpose()?;
         let burst =
             delivery.burst.filter(|burst| *burst > 0).map(|burst| burst.min(100_000) as u32);
         let idle_limit = stream.lsn.and_then(values::idle_limit);
@@ -161,20 +165,26 @@ impl WatchFlags {
                 retry: connection.retry.endless_by_default(),
             },
             target: connection.target,
-            retry: connection.retry,
-            start: stream.start.and_then(|start| start.0),
+            start: stream.start.map(|start| start.0),
             checkpoint: stream.checkpoint,
-            keeps_alive: stream.keep_alive.unwrap_or(true),
-            quantity: stream.qty.and_then(|quantity| {
-                if let Quantity::AtMost(count) = quantity { Some(count) } else { None }
-            }),
-            idle_limit,
-            is_raw: delivery.raw,
-            style: delivery.json.map_or(Style::Exact, Style::from),
-            burst: burst.map(|burst| burst as usize),
-            handler: delivery.exec.map(Handler::Process).or(post.map(Handler::Post)),
-            handler_timeout: Some(delivery.handler_timeout.unwrap_or(HANDLER_TIMEOUT))
-                .filter(|timeout| !timeout.is_zero()),
+            limits: StreamLimits {
+                keeps_alive: stream.keep_alive.unwrap_or(true),
+                quantity: stream.qty.and_then(|quantity| {
+                    if let Quantity::AtMost(count) = quantity { Some(count) } else { None }
+                }),
+                idle_limit,
+            },
+            sink: HandlerSink {
+                delivery: Delivery {
+                    is_raw: delivery.raw,
+                    style: delivery.json.map_or(Style::Exact, Style::from),
+                    burst: burst.map(|burst| burst as usize),
+                },
+                handler: delivery.exec.map(Handler::Process).or(post.map(Handler::Post)),
+                timeout: Some(delivery.handler_timeout.unwrap_or(HANDLER_TIMEOUT))
+                    .filter(|timeout| !timeout.is_zero()),
+                retry: connection.retry,
+            },
             rejects: delivery.rejects,
         })
     }

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use crate::connect::Target;
+use crate::connect::Endpoint;
 use crate::error::{Effect, Error, IoContext, Kind, Result, plural};
-use crate::format::documents::Accept;
-use crate::format::print::{JsonEncoder, JsonForm, Layout, Printer, WRITING};
+use crate::format::print::{Accept, JsonEncoder, JsonForm, Layout, Printer, WRITING};
 use crate::format::raw::{self, Value};
 use crate::mongo::query::Query;
 use crate::mongo::server::Server;
@@ -42,7 +41,7 @@ const READ_COMMANDS: [&str; 13] = [
 const FIRST_ELECTION: Duration = Duration::from_secs(60);
 
 pub struct DatabaseCommand {
-    pub target: Target,
+    pub target: Endpoint,
     pub retry: RetryPolicy,
     pub database: String,
     pub document: Vec<u8>,
@@ -110,8 +109,8 @@ fn check_write(reply: &[u8]) -> Result<()> {
     }
 }
 
-fn printer(form: JsonForm) -> Result<Printer<JsonEncoder, std::fs::File>> {
-    Ok(Printer::new(JsonEncoder::new(form, 0), crate::runtime::platform::stdout().cannot(WRITING)?))
+fn printer(form: JsonForm) -> Result<Printer<std::fs::File>> {
+    Ok(Printer::new(JsonEncoder::new(form), crate::runtime::platform::stdout().cannot(WRITING)?))
 }
 
 fn print_reply(reply: &[u8], form: JsonForm) -> Result<()> {

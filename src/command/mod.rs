@@ -3,7 +3,6 @@
 pub mod adapter;
 pub mod database_command;
 pub mod export;
-mod files;
 pub mod import;
 pub mod ingest;
 pub mod load;
@@ -11,9 +10,6 @@ pub mod sync;
 pub mod watch;
 
 use std::io::Write;
-
-pub use files::Files;
-use files::report_survey;
 
 use crate::error::{IoContext, Result};
 use crate::format::print::WRITING;
@@ -28,7 +24,7 @@ pub enum Job {
     Export(Box<export::Export>),
     Import(Box<import::Import>),
     Watch(Box<watch::Watch>),
-    Sync(Box<sync::Sync>),
+    Sync(Box<crate::replica::SyncOptions>),
     Ingest(Box<ingest::Ingest>),
     Discover(Box<ingest::Discover>),
     Load(Box<load::Load>),
@@ -46,15 +42,8 @@ impl Job {
             Self::Watch(watch) => Box::pin(watch::run(*watch)).await,
             Self::Sync(sync) => Box::pin(sync::run(*sync)).await,
             Self::Ingest(ingest) => Box::pin(ingest::run(*ingest)).await,
-            Self::Discover(options) => {
-                crate::runtime::task::off_thread(|| ingest::discover(*options)).await
-            }
+            Self::Discover(options) => Box::pin(ingest::discover(*options)).await,
             Self::Load(load) => Box::pin(load::run(*load)).await,
         }
     }
-}
-
-/// Prints a line of data.
-fn print_line(line: impl std::fmt::Display) -> Result<()> {
-    writeln!(std::io::stdout(), "{line}").cannot(WRITING)
 }

@@ -1,4 +1,4 @@
-//! A host list or a URI, and how it joins with a login to make a [`Target`].
+//! A host list or a URI, and how it joins with a login to make an [`Endpoint`].
 //!
 //! The text is split here, since the `url` crate cannot read several hosts and the driver's
 //! parser can panic on a stray `%`. The driver then checks what has been put together.
@@ -10,7 +10,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::google::{self, GoogleLogin};
 use super::uri_options::UriOptions;
-use super::{Login, Target};
+use super::{Endpoint, Login};
 use crate::error::{Error, Result};
 
 /// Set for a handler, which is not told its parent's server and must not take localhost for it.
@@ -154,21 +154,21 @@ impl Address {
 
     /// The login that the URI spells out, leaving placeholders aside.
     pub fn login(&self) -> Login {
-        let spelt = |text: &str| {
-            let is_spelt = !text.is_empty() && !has_placeholder(text);
-            is_spelt.then(|| percent_decode_str(text).decode_utf8_lossy().into_owned())
+        let written = |text: &str| {
+            let is_written = !text.is_empty() && !has_placeholder(text);
+            is_written.then(|| percent_decode_str(text).decode_utf8_lossy().into_owned())
         };
         Login {
-            user: self.user.as_deref().and_then(spelt),
+            user: self.user.as_deref().and_then(written),
             password: self
                 .password
                 .as_ref()
-                .and_then(|text| spelt(text.expose_secret()))
+                .and_then(|text| written(text.expose_secret()))
                 .map(Into::into),
         }
     }
 
-    pub fn target(&self, additions: &Additions) -> Result<Target> {
+    pub fn target(&self, additions: &Additions) -> Result<Endpoint> {
         let login = &additions.login;
         let mut options = UriOptions::parse(&fill(self.options.expose_secret(), login)?)?;
         for (name, value) in &additions.options {
@@ -209,7 +209,7 @@ impl Address {
         if additions.google.is_some() {
             google::check_recipient(&uri, additions.token_host.as_deref())?;
         }
-        Ok(Target {
+        Ok(Endpoint {
             uri,
             socket_timeout: adapted.socket_timeout,
             unsupported_mechanism: adapted.unsupported_mechanism,

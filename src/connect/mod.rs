@@ -30,7 +30,7 @@ pub struct Login {
 
 /// A server and a login, checked and ready for the driver. It has no `Debug` on purpose.
 #[derive(Clone, PartialEq)]
-pub struct Target {
+pub struct Endpoint {
     pub uri: ConnectionString,
     /// A login by token, in place of the URI's.
     pub google: Option<google::GoogleLogin>,
@@ -44,7 +44,7 @@ pub struct Target {
     pub startup_wait: Option<Duration>,
 }
 
-impl Target {
+impl Endpoint {
     /// The hosts alone, which are safe to show.
     pub fn hosts(&self) -> String {
         match &self.uri.host_info {

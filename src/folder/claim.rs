@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::place::{free_name, place};
 use super::{Folders, Inbox, purge};
-use crate::checkpoint::{Checkpoint, Identity};
+use crate::checkpoint::{Checkpoint, Identity, new_run_id};
 use crate::error::{IoContext, Result};
 use crate::runtime::platform;
 use crate::storage::local;
@@ -54,8 +54,8 @@ impl<J: Serialize + DeserializeOwned> Claim<J> {
         identity: &Identity,
         job: J,
     ) -> Result<Self> {
-        let folder = folders.state().join(bson::oid::ObjectId::new().to_hex());
-        let claim = Self {
+        let folder = folders.state().join(new_run_id());
+        let mut claim = Self {
             checkpoint: Checkpoint::lock(&folder.with_extension("json"), identity.clone())?,
             folder,
             record: Record { names, job, moves: None },
@@ -88,7 +88,9 @@ impl<J: Serialize + DeserializeOwned> Claim<J> {
             .collect();
         paths.sort();
         for path in paths {
-            let Some(checkpoint) = Checkpoint::try_lock(&path, identity.clone())? else { continue };
+            let Some(mut checkpoint) = Checkpoint::try_lock(&path, identity.clone())? else {
+                continue;
+            };
             if checkpoint.is_for_another_job()? {
                 continue;
             }

@@ -70,7 +70,7 @@ pub fn purge(folders: &Folders) -> Result<()> {
         else {
             continue;
         };
-        let moved: Vec<Moved> = checkpoint::parse(&text, &identity())
+        let moved: Vec<Moved> = checkpoint::parse(&text, &mut identity())
             .map_err(|error| error.at(list.path().display()))?
             .unwrap_or_default();
         // Those who may write to the input folder could forge a list, so it counts only for the output folder.

@@ -51,6 +51,10 @@ impl<W: Write> Compressor<W> {
         Self { compression, frame: None, output }
     }
 
+    pub fn into_output(self) -> W {
+        self.output
+    }
+
     /// Ends the frame, so that the output is whole as it stands, and lends the output.
     /// Nothing else ends one: a stream that was cut short must not look whole.
     pub fn end_frame(&mut self) -> io::Result<&mut W> {

@@ -1,10 +1,7 @@
-//! What passes from a source to a sink: documents as raw BSON.
+//! Documents as raw BSON in one buffer, which is their own or a server's reply.
 
-use tokio::sync::mpsc;
-use tokio::task::JoinHandle;
-
-use crate::error::Result;
-use crate::runtime::task::joined;
+use std::ops::Range;
+use std::sync::Arc;
 
 /// Large enough to hide a round trip, small enough to stay in the processor's cache.
 pub const FULL_BYTES: usize = 1024 * 1024;
@@ -18,94 +15,119 @@ pub struct Origin {
     pub line: u64,
 }
 
-#[derive(Default)]
+pub type Shared = Arc<dyn AsRef<[u8]> + Send + Sync>;
+
+#[derive(Clone, Default)]
 pub struct Documents {
-    bytes: Vec<u8>,
-    /// Where each document ends in `bytes`.
-    ends: Vec<usize>,
-    origins: Vec<Origin>,
+    /// If there is one, it takes the place of `owned`.
+    shared: Option<Shared>,
+    owned: Vec<u8>,
+    places: Vec<(Range<usize>, Origin)>,
+    size: usize,
 }
 
 impl Documents {
+    pub fn with_capacity(bytes: usize) -> Self {
+        Self { owned: Vec::with_capacity(bytes), ..Self::default() }
+    }
+
+    /// `documents` are parts of `buffer`.
+    pub fn within<'a>(buffer: Shared, documents: impl Iterator<Item = &'a [u8]>) -> Self {
+        let base = (*buffer).as_ref().as_ptr().addr();
+        let place = |document: &[u8]| {
+            let start = document.as_ptr().addr() - base;
+            (start..start + document.len(), Origin::default())
+        };
+        Self::sharing(buffer.clone(), documents.map(place).collect())
+    }
+
+    fn sharing(buffer: Shared, places: Vec<(Range<usize>, Origin)>) -> Self {
+        let size = places.iter().map(|(span, _)| span.len()).sum();
+        Self { shared: Some(buffer), owned: Vec::new(), places, size }
+    }
+
+    /// Cuts it, with no copy, into parts that each end at `records` documents or `bytes`.
+    pub fn split(self, records: usize, bytes: usize) -> impl Iterator<Item = Self> {
+        let buffer = self.shared.unwrap_or_else(|| Arc::new(self.owned));
+        let mut places = self.places.into_iter();
+        std::iter::from_fn(move || {
+            let mut size = 0;
+            let fitting = places.as_slice().iter().take(records).take_while(|(span, _)| {
+                size += span.len();
+                size - span.len() < bytes
+            });
+            let count = fitting.count();
+            (count > 0)
+                .then(|| Self::sharing(buffer.clone(), places.by_ref().take(count).collect()))
+        })
+    }
+
     pub fn push(&mut self, document: &[u8], origin: Origin) {
         self.push_with(origin, |out| out.extend_from_slice(document));
     }
 
     /// Adds the document that `append` writes.
+    #[inline]
     pub fn push_with(&mut self, origin: Origin, append: impl FnOnce(&mut Vec<u8>)) {
-        append(&mut self.bytes);
-        self.ends.push(self.bytes.len());
-        self.origins.push(origin);
+        if let Some(shared) = self.shared.take() {
+            self.owned = (*shared).as_ref().to_vec();
+        }
+        let start = self.owned.len();
+        append(&mut self.owned);
+        self.size += self.owned.len() - start;
+        self.places.push((start..self.owned.len(), origin));
+    }
+
+    pub fn retain(&mut self, mut is_kept: impl FnMut(&[u8], Origin) -> bool) {
+        let mut places = std::mem::take(&mut self.places);
+        let bytes = self.bytes();
+        places.retain(|(span, origin)| is_kept(&bytes[span.clone()], *origin));
+        self.size = places.iter().map(|(span, _)| span.len()).sum();
+        self.places = places;
     }
 
     pub fn len(&self) -> usize {
-        self.ends.len()
+        self.places.len()
     }
 
     pub fn is_empty(&self) -> bool {
-        self.ends.is_empty()
+        self.places.is_empty()
     }
 
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.size
     }
 
     pub fn is_full(&self) -> bool {
-        self.bytes.len() >= FULL_BYTES || self.len() >= FULL_RECORDS
+        self.size >= FULL_BYTES || self.len() >= FULL_RECORDS
+    }
+
+    fn bytes(&self) -> &[u8] {
+        self.shared.as_deref().map_or(&self.owned, AsRef::as_ref)
     }
 
     pub fn document(&self, index: usize) -> &[u8] {
-        let start = index.checked_sub(1).map_or(0, |previous| self.ends[previous]);
-        &self.bytes[start..self.ends[index]]
+        &self.bytes()[self.places[index].0.clone()]
+    }
+
+    pub fn last(&self) -> Option<&[u8]> {
+        Some(self.document(self.len().checked_sub(1)?))
     }
 
     pub fn origin(&self, index: usize) -> Origin {
-        self.origins[index]
+        self.places[index].1
+    }
+
+    pub fn origins_mut(&mut self) -> impl Iterator<Item = &mut Origin> {
+        self.places.iter_mut().map(|(_, origin)| origin)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Origin)> {
+        let bytes = self.bytes();
+        self.places.iter().map(|(span, origin)| (&bytes[span.clone()], *origin))
     }
 
     pub fn documents(&self) -> Vec<&[u8]> {
-        (0..self.len()).map(|index| self.document(index)).collect()
-    }
-}
-
-/// Takes fetched documents.
-pub trait Accept: Send + 'static {
-    fn accept(&mut self, document: &[u8]) -> Result<()>;
-}
-
-/// A thread that feeds items to some state, behind a short queue.
-pub struct Consumer<T, S> {
-    pub queue: mpsc::Sender<T>,
-    thread: JoinHandle<Result<S>>,
-}
-
-impl<T: Send + 'static, S: Send + 'static> Consumer<T, S> {
-    /// A reply is at most 16 MiB. Producers reserve a place before they fetch, so this many
-    /// replies and the one being consumed are all that is ever held.
-    const PLACES: usize = 2;
-
-    pub fn start(state: S, consume: impl FnMut(&mut S, T) -> Result<()> + Send + 'static) -> Self {
-        Self::with_places(Self::PLACES, state, consume)
-    }
-
-    pub fn with_places(
-        places: usize,
-        mut state: S,
-        mut consume: impl FnMut(&mut S, T) -> Result<()> + Send + 'static,
-    ) -> Self {
-        let (queue, mut items) = mpsc::channel(places);
-        let thread = tokio::task::spawn_blocking(move || {
-            while let Some(item) = items.blocking_recv() {
-                consume(&mut state, item)?;
-            }
-            Ok(state)
-        });
-        Self { queue, thread }
-    }
-
-    /// Waits until the queue is empty and gives the state back.
-    pub async fn finish(self) -> Result<S> {
-        drop(self.queue);
-        joined(self.thread).await
+        self.iter().map(|(document, _)| document).collect()
     }
 }

@@ -2,13 +2,32 @@
 
 use std::io::Read;
 
-use super::print::Encoder;
-use super::raw;
-use super::record::{Record, Take};
+use super::print::{Encoder, FileEncoder};
+use super::record::{Body, Record, Records, Take, Undecoded};
 use super::window::{MAX_RECORD_TEXT, Window};
+use super::{Format, raw};
 use crate::error::{Error, Result};
 
+pub static BSON: Format = Format {
+    name: "bson",
+    extensions: &["bson"],
+    is_untyped: false,
+    survey: |_, _| Ok(()),
+    read: |member, _, records| read(member.bytes, records),
+    encoder: Some(|_| Box::new(DumpEncoder)),
+};
+
 pub struct DumpEncoder;
+
+impl FileEncoder for DumpEncoder {
+    fn fork(&self) -> Box<dyn FileEncoder> {
+        Box::new(Self)
+    }
+
+    fn settings(&self) -> String {
+        "bson".into()
+    }
+}
 
 impl Encoder for DumpEncoder {
     fn document(&mut self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
@@ -51,11 +70,34 @@ pub fn for_each(
 }
 
 /// A record's "line" is its number.
-pub fn records(source: Box<dyn Read + '_>, take: Take) -> Result<()> {
-    for_each(source, |number, document| match raw::validate(document) {
-        Ok(()) => take(number, Record::Document(document)),
-        Err(invalid) => {
-            take(number, Record::Malformed { text: document, reason: invalid.to_string() })
+fn read(source: Box<dyn Read + '_>, records: &mut dyn Records) -> Result<()> {
+    let (mut first, mut count, mut bytes) = (1, 0, Vec::new());
+    let mut defer = |count: usize, bytes: Vec<u8>| {
+        let (numbers, size) = (first.., bytes.len());
+        first += count as u64;
+        let decode = move |take: Take| {
+            numbers
+                .zip(raw::documents(&bytes))
+                .try_for_each(|(number, it)| take(number, checked(it)))
+        };
+        records.defer(Undecoded { records: count, bytes: size, decode: Box::new(decode) })
+    };
+    let read = for_each(source, |_, document| {
+        bytes.extend_from_slice(document);
+        count += 1;
+        match Undecoded::is_full(count, bytes.len()) {
+            true => defer(std::mem::take(&mut count), std::mem::take(&mut bytes)),
+            false => Ok(()),
         }
-    })
+    });
+    defer(count, bytes).and(read)
+}
+
+fn checked(document: &[u8]) -> Record<'_> {
+    match raw::validate(document) {
+        Ok(()) => Record::Document(document),
+        Err(invalid) => {
+            Record::Bad(Error::input(invalid.to_string()), Body::Text(document.to_vec()))
+        }
+    }
 }

@@ -1,22 +1,6 @@
-//! File formats and packings, and what a file's name says of them.
+//! What a file's name says of its format and its packing.
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    JsonLines,
-    Json,
-    Csv,
-    Tsv,
-    Bson,
-    Xml,
-    Xlsx,
-}
-
-impl Format {
-    /// Whether it is text with no types, which takes one pass to choose them and one to read.
-    pub fn is_untyped(self) -> bool {
-        matches!(self, Self::Csv | Self::Tsv | Self::Xml | Self::Xlsx)
-    }
-}
+use super::{FORMATS, Format};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
@@ -37,7 +21,7 @@ pub struct Packing {
 }
 
 /// What the extensions of a name such as `orders.csv.gz` say.
-pub fn by_name(name: &str) -> (Option<Format>, Packing) {
+pub fn by_name(name: &str) -> (Option<&'static Format>, Packing) {
     let name = name.to_lowercase();
     let mut extensions = name.rsplit('.').take(name.matches('.').count()).peekable();
     let mut packing = Packing::default();
@@ -49,17 +33,31 @@ pub fn by_name(name: &str) -> (Option<Format>, Packing) {
         Some(_) => packing.compression = Some(Compression::Zstd),
         None => {}
     }
-    let format = match extensions.next() {
-        Some("jsonl" | "ndjson") => Format::JsonLines,
-        Some("json") => Format::Json,
-        Some("csv") => Format::Csv,
-        Some("tsv" | "tab") => Format::Tsv,
-        Some("bson") => Format::Bson,
-        Some("xml") => Format::Xml,
-        Some("xlsx" | "xlsm") => Format::Xlsx,
-        Some("zip") => return (None, Packing { archive: Some(Archive::Zip), ..packing }),
-        Some("tar") => return (None, Packing { archive: Some(Archive::Tar), ..packing }),
-        _ => return (None, packing),
-    };
-    (Some(format), packing)
+    match extensions.next() {
+        Some("zip") => (None, Packing { archive: Some(Archive::Zip), ..packing }),
+        Some("tar") => (None, Packing { archive: Some(Archive::Tar), ..packing }),
+        last => {
+            let has = |format: &&Format| last.is_some_and(|last| format.extensions.contains(&last));
+            (FORMATS.iter().copied().find(has), packing)
+        }
+    }
+}
+
+/// Whether the name claims a compression that is not among ours.
+pub fn has_foreign_compression(name: &str) -> bool {
+    ends_in(name, "7z br bz bz2 lz lz4 lzma lzo rar snappy sz tbz tbz2 txz xz z")
+}
+
+/// Whether the name, less its compression, claims a well-known format that is not among ours.
+pub fn has_foreign_format(name: &str) -> bool {
+    let is_compressed = by_name(name).1.compression.is_some();
+    let name = name.rsplit_once('.').filter(|_| is_compressed).map_or(name, |(stem, _)| stem);
+    let known = "arrow avro db doc docx feather htm html msgpack ods orc parquet pdf sql sqlite \
+        toml xls xlsb yaml yml";
+    by_name(name).0.is_none() && ends_in(name, known)
+}
+
+fn ends_in(name: &str, extensions: &str) -> bool {
+    let last = name.rsplit_once('.').map(|(_, last)| last.to_lowercase());
+    extensions.split(' ').any(|extension| Some(extension) == last.as_deref())
 }

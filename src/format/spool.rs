@@ -5,7 +5,8 @@ use std::io::{self, BufRead, BufReader, BufWriter, Read, Seek, Write};
 use tempfile::SpooledTempFile;
 
 use crate::error::{IoContext, Result};
-use crate::format::documents::{Accept, Documents, Origin};
+use crate::format::documents::{Documents, Origin};
+use crate::format::print::Accept;
 use crate::format::raw;
 use crate::storage::temporary::{self, USING_IT};
 

@@ -22,6 +22,16 @@ impl<'a> Window<'a> {
         Self { source, buffer: vec![0; FIRST_SIZE], start: 0, end: 0, at_end: false }
     }
 
+    pub fn of(buffer: Vec<u8>) -> Self {
+        Self {
+            source: Box::new(std::io::empty()),
+            start: 0,
+            end: buffer.len(),
+            buffer,
+            at_end: true,
+        }
+    }
+
     /// What has been read and not yet consumed.
     #[inline]
     pub fn bytes(&self) -> &[u8] {

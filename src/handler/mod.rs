@@ -1,11 +1,12 @@
 //! The user's code that `watch` hands events to.
 
+pub mod event;
 mod post;
 mod process;
 
 use std::time::Duration;
 
-pub use post::Endpoint;
+pub use post::Webhook;
 
 use crate::error::{Error, Result};
 use crate::runtime::retry::RetryPolicy;
@@ -14,7 +15,7 @@ use crate::runtime::trace;
 pub enum Handler {
     /// A shell command.
     Process(String),
-    Post(Endpoint),
+    Post(Webhook),
 }
 
 pub struct Call<'a> {

@@ -10,12 +10,12 @@ use crate::error::{Error, Result};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
-pub struct Endpoint {
+pub struct Webhook {
     client: Client,
     url: Url,
 }
 
-impl Endpoint {
+impl Webhook {
     /// Each header is `Name: value`.
     pub fn new(url: &str, headers: &[String]) -> Result<Self> {
         let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));

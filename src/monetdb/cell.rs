@@ -10,7 +10,7 @@ use crate::format::date::{self, FOUR_DIGIT_YEARS};
 use crate::format::decimal;
 use crate::format::json::{Style, Writer};
 use crate::format::raw::{self, Value, kind};
-use crate::format::table::number::{self, Point, Shape};
+use crate::format::table::number::{self, exact_parts};
 
 /// How a column's values are written.
 #[derive(Clone, Copy)]
@@ -73,22 +73,6 @@ impl Target {
     }
 }
 
-/// A number, or text that spells one and would lose nothing, as digits and a power of ten.
-pub fn exact_parts(value: Value) -> Option<(i128, i64)> {
-    match value.kind {
-        kind::INT32 | kind::INT64 => Some((value.as_integer()?.into(), 0)),
-        kind::DECIMAL => decimal::parts(value.fixed()),
-        kind::DOUBLE => decimal::parts(decimal::parse(
-            zmij::Buffer::new().format(f64::from_le_bytes(value.fixed())),
-        )?),
-        _ => {
-            let text = value.as_str().filter(|text| !text.contains([',', ' ', '\'']))?;
-            matches!(number::read(text, Point::Dot, &mut String::new())?, Shape::Number(_))
-                .then(|| decimal::parts(decimal::parse(text)?))?
-        }
-    }
-}
-
 /// The number times ten to the `scale`, if that is whole.
 fn scaled(value: Value, scale: u32) -> Option<i128> {
     // A large double is a whole number with more digits than it prints with.
@@ -136,6 +120,7 @@ fn has_decimals(time: Time, decimals: u32) -> bool {
     time.subsec_nanosecond() % 10i32.pow(9 - decimals.min(6)) == 0
 }
 
+#[derive(Clone)]
 pub struct CellWriter {
     delimiters: Delimiters,
     needs_escape: [bool; 256],

@@ -13,7 +13,7 @@ use crate::connect::Login;
 use crate::error::{Effect, Error, IoContext, Kind, Result};
 use crate::format::print::WRITING;
 use crate::runtime::trace;
-use crate::storage::local::Replacement;
+use crate::storage::Output;
 
 /// A MonetDB server and a login. It has no `Debug` on purpose.
 pub struct Address {
@@ -161,7 +161,7 @@ impl Database {
 
 pub enum Link {
     Server(Box<Database>),
-    Script(Replacement, &'static Encoding),
+    Script(Box<dyn Output>, &'static Encoding),
     /// Prints each statement without its rows.
     DryRun,
 }
@@ -187,7 +187,7 @@ impl Link {
                             encoding.name()
                         )));
                     }
-                    file.file().write_all(&bytes).cannot("write the script")?;
+                    file.write_all(&bytes).cannot("write the script")?;
                 }
                 Ok(None)
             }
@@ -199,7 +199,7 @@ impl Link {
             if error.is_transient() { error.with_effect(Effect::Unknown) } else { error }
         })?;
         if let Self::Script(file, _) = self {
-            file.finish(None).cannot("write the script")
+            file.commit().cannot("write the script")
         } else {
             Ok(())
         }

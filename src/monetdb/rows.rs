@@ -1,26 +1,21 @@
-//! Documents as rows of `COPY` data, gathered into chunks.
+//! Documents as rows of `COPY` data.
+
+use std::sync::Arc;
 
 use super::cell::{CellWriter, Target};
 use super::sql::Column;
 use crate::error::{Error, Result, suggestion};
-use crate::format::documents::{Documents, Origin};
 use crate::format::json::describe;
+use crate::format::path::Path;
 use crate::format::raw::{self, Value, kind};
 use crate::format::table::flatten::Flattener;
 
-/// The rows of one `COPY`.
-#[derive(Default)]
-pub struct Chunk {
-    /// The table's columns that these rows leave to their defaults.
-    pub left_out: Vec<usize>,
-    pub data: Vec<u8>,
-    /// Where each row ends in `data`.
-    pub ends: Vec<usize>,
-    /// The rows as they came, if they are kept.
-    pub documents: Documents,
-}
+/// The table's columns that a row leaves to their defaults. `COPY` gives defaults only to columns
+/// that it does not list, so one statement takes only rows that agree in this.
+pub type LeftOut = Arc<[usize]>;
 
-pub struct Encoder {
+#[derive(Clone)]
+pub struct RowEncoder {
     columns: Vec<Column>,
     targets: Vec<Target>,
     paths: Flattener,
@@ -29,13 +24,13 @@ pub struct Encoder {
     /// The columns that no path is mapped to.
     is_unmapped: Vec<bool>,
     cells: CellWriter,
-    /// Whether any document has had each mapped path.
-    is_used: Vec<bool>,
-    keeps_documents: bool,
-    chunks: Vec<Chunk>,
     /// For each column, the path that has a value in the current document.
     sources: Vec<Option<usize>>,
-    left_out: Vec<usize>,
+    /// Whether any document has had each mapped path.
+    pub is_used: Vec<bool>,
+    pub data: Vec<u8>,
+    /// Where each row ends in `data`.
+    pub rows: Vec<(usize, LeftOut)>,
 }
 
 /// What went wrong with a document.
@@ -65,14 +60,13 @@ fn named_column(columns: &[Column], flag: &str, name: &str) -> Result<usize> {
     })
 }
 
-impl Encoder {
+impl RowEncoder {
     /// `map` has columns and their paths. The texts of `verbatim` columns are passed on as they are.
     pub fn new(
         columns: Vec<Column>,
-        map: &[(String, String)],
+        map: &[(String, Path)],
         verbatim: &[String],
         cells: CellWriter,
-        keeps_documents: bool,
     ) -> Result<Self> {
         let mut targets: Vec<_> = columns.iter().map(Target::of).collect();
         for name in verbatim {
@@ -105,13 +99,12 @@ impl Encoder {
             is_unmapped,
             cells,
             is_used: vec![false; map.len()],
-            keeps_documents,
-            chunks: Vec::new(),
-            left_out: Vec::new(),
+            data: Vec::new(),
+            rows: Vec::new(),
         })
     }
 
-    pub fn add(&mut self, document: &[u8], origin: Origin) -> Result<(), Misfit> {
+    pub fn add(&mut self, document: &[u8]) -> Result<(), Misfit> {
         let cells = self.paths.cells(document).map_err(|error| Misfit::Row(error.message))?;
         let known = self.columns_of_paths.len();
         self.columns_of_paths
@@ -143,36 +136,31 @@ impl Encoder {
                 }
             }
         }
-        // `COPY` gives defaults only to columns that it does not list, so rows are sorted by which they lack.
-        self.left_out.clear();
-        self.left_out.extend((0..self.columns.len()).filter(|column| {
+        let left_out = (0..self.columns.len()).filter(|column| {
             self.sources[*column].is_none()
                 && (self.columns[*column].has_default || self.is_unmapped[*column])
-        }));
-        if self.left_out.len() == self.columns.len() {
+        });
+        let left_out: LeftOut = match self.rows.last() {
+            Some((_, last)) if left_out.clone().eq(last.iter().copied()) => last.clone(),
+            _ => left_out.collect(),
+        };
+        if left_out.len() == self.columns.len() {
             return Err(Misfit::Row("it has none of the table's fields".into()));
         }
-        let place =
-            self.chunks.iter().position(|chunk| chunk.left_out == self.left_out).unwrap_or_else(
-                || {
-                    self.chunks.push(Chunk { left_out: self.left_out.clone(), ..Chunk::default() });
-                    self.chunks.len() - 1
-                },
-            );
-        let Chunk { data, ends, documents, .. } = &mut self.chunks[place];
-        let mut left_out = self.left_out.iter().peekable();
+        let (start, data) = (self.data.len(), &mut self.data);
+        let mut unlisted = left_out.iter().peekable();
         for (index, column) in self.columns.iter().enumerate() {
             let value = self.sources[index]
                 .and_then(|path| cells.get(path))
                 .filter(|value| !matches!(value.kind, kind::NULL | kind::UNDEFINED));
-            let is_listed = left_out.next_if_eq(&&index).is_none();
+            let is_listed = unlisted.next_if_eq(&&index).is_none();
             let fits = match value {
                 Some(value) => self.cells.write(value, self.targets[index], data).is_some(),
                 None if !is_listed && (column.has_default || column.is_nullable) => continue,
                 None => column.is_nullable.then(|| self.cells.null(data)).is_some(),
             };
             if !fits {
-                data.truncate(ends.last().copied().unwrap_or(0));
+                data.truncate(start);
                 let what = value.map_or("a missing or null value".into(), describe);
                 let remedy = match self.targets[index] {
                     Target::Unknown => "; give it as text, with -FORMATOK",
@@ -190,35 +178,7 @@ impl Encoder {
         }
         data.truncate(data.len() - self.cells.separator().len());
         data.push(b'\n');
-        ends.push(data.len());
-        if self.keeps_documents {
-            documents.push(document, origin);
-        }
+        self.rows.push((data.len(), left_out));
         Ok(())
-    }
-
-    /// Whether it holds `rows` rows, or as much as should be in memory.
-    pub fn is_full(&self, rows: usize) -> bool {
-        const BYTES: usize = 8 * 1024 * 1024;
-        const SORTS_OF_ROW: usize = 64;
-        let (count, bytes) = self.chunks.iter().fold((0, 0), |(count, bytes), chunk| {
-            (count + chunk.ends.len(), bytes + chunk.data.len() + chunk.documents.size())
-        });
-        count >= rows || bytes >= BYTES || self.chunks.len() >= SORTS_OF_ROW
-    }
-
-    /// The mapped paths that no document has had.
-    pub fn unused_paths(&self) -> Vec<&str> {
-        self.paths
-            .names()
-            .iter()
-            .zip(&self.is_used)
-            .filter(|(_, is_used)| !**is_used)
-            .map(|(path, _)| path.as_str())
-            .collect()
-    }
-
-    pub fn take(&mut self) -> impl Iterator<Item = Chunk> + use<> {
-        std::mem::take(&mut self.chunks).into_iter().filter(|chunk| !chunk.ends.is_empty())
     }
 }

@@ -68,6 +68,19 @@ pub async fn describe(session: &mut Session, namespace: &Namespace) -> Result<Op
     Ok(entries?.pop().map(Collection))
 }
 
+/// What tells a collection from any other that has had its name: its UUID, or nothing if the user
+/// may not see that. `None` if there is no such collection.
+pub async fn instance(session: &mut Session, namespace: &Namespace) -> Result<Option<Vec<String>>> {
+    let Some(mut found) = describe(session, namespace).await? else { return Ok(None) };
+    if found.is_time_series() && found.uuid().is_empty() {
+        let collection = format!("system.buckets.{}", namespace.collection);
+        found = describe(session, &Namespace { collection, ..namespace.clone() })
+            .await?
+            .unwrap_or(found);
+    }
+    Ok(Some(found.uuid().get(5..).map(hex::encode).into_iter().collect()))
+}
+
 /// Fails if there is no such collection, naming the nearest.
 pub async fn require(session: &mut Session, namespace: &Namespace) -> Result<Collection> {
     match describe(session, namespace).await? {
@@ -142,7 +155,8 @@ pub async fn list(session: &mut Session, database: &str) -> Result<Vec<(Namespac
 pub struct Deployment {
     /// The replica set's; empty for anything else.
     pub name: String,
-    members: Option<Vec<u8>>,
+    /// As the set itself names them.
+    pub members: Vec<String>,
     process: Option<Vec<u8>>,
 }
 
@@ -150,9 +164,7 @@ impl Deployment {
     pub fn is_same(&self, other: &Self) -> bool {
         // Two sets in containers can both call their one member `localhost:27017`.
         let is_one_set =
-            self.members.as_ref().is_some_and(|members| raw::elements(members).count() > 1)
-                && self.members == other.members
-                && self.name == other.name;
+            self.members.len() > 1 && self.members == other.members && self.name == other.name;
         is_one_set || (self.process.is_some() && self.process == other.process)
     }
 }
@@ -160,11 +172,15 @@ impl Deployment {
 pub async fn deployment(session: &mut Session) -> Result<Deployment> {
     let hello = session.ask(Command::on_database("admin", "hello")).await?;
     let at = |path| raw::get_path(hello.as_bytes(), path);
-    let bytes = |path| at(path).map(|value| value.bytes.to_vec());
     Ok(Deployment {
         name: at("setName").and_then(Value::as_str).unwrap_or_default().into(),
-        members: bytes("hosts"),
-        process: bytes("topologyVersion.processId"),
+        members: at("hosts")
+            .unwrap_or(Value::NULL)
+            .items()
+            .filter_map(Value::as_str)
+            .map(Into::into)
+            .collect(),
+        process: at("topologyVersion.processId").map(|id| id.bytes.to_vec()),
     })
 }
 

@@ -1,23 +1,26 @@
 //! Change streams, as raw cursors. The driver's own resuming is unsafe when a wait is cancelled,
 //! so the position is kept here, and each page says where it ends.
 
+use std::ops::ControlFlow;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::maybe_done;
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
 
 use super::Namespace;
+use super::SavedBson;
 use super::classify::{self, code};
 use super::query::{stage, with_pipeline};
 use super::server::Server;
 use super::session::{Command, Cursor, Pace, Reply, Session};
-use crate::checkpoint::SavedBson;
 use crate::error::{Error, Result};
 use crate::format::documents::{Documents, Origin};
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value, kind};
 use crate::runtime::retry::RetryPolicy;
-use crate::runtime::trace;
+use crate::runtime::task::alongside;
+use crate::runtime::{signal, trace};
 
 /// A getMore that takes this long is on a link that has died without a word.
 const SILENCE: Duration = Duration::from_secs(120);
@@ -283,7 +286,7 @@ impl Changes {
         }
     }
 
-    /// The next page, which is empty if nothing happened within the wait. Rides out elections and breaks.
+    /// The next page, which is empty if nothing happened within the wait. Outlasts elections and breaks.
     pub async fn next(&mut self) -> Result<Page> {
         let (mut retries, mut is_broken) = (self.watched.retry.start(), false);
         loop {
@@ -301,15 +304,22 @@ impl Changes {
         }
     }
 
-    /// Queues pages until the queue closes. A page is fetched only when there is room for it.
-    pub async fn forward(mut self, queue: &mpsc::Sender<Page>) -> Result<()> {
-        while let Ok(place) = queue.reserve().await {
-            tokio::select! {
-                page = self.next() => place.send(page?),
-                () = queue.closed() => break,
+    /// Gives each page to `take` until that breaks, and fetches the next meanwhile. A signal ends
+    /// the wait for a page, and nothing cancels `take`.
+    pub async fn forward(
+        mut self,
+        mut take: impl AsyncFnMut(Page) -> Result<ControlFlow<()>>,
+    ) -> Result<()> {
+        let mut page = signal::unless_raised(self.next()).await??;
+        loop {
+            let mut next = pin!(maybe_done(self.next()));
+            if alongside(take(page), next.as_mut()).await?.is_break() {
+                return Ok(());
             }
+            signal::unless_raised(next.as_mut()).await?;
+            let Some(fetched) = next.take_output() else { return Ok(()) };
+            page = fetched?;
         }
-        Ok(())
     }
 }
 

@@ -2,14 +2,16 @@
 
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::Notify;
 
 use super::Namespace;
 use super::query::{BATCH_SIZE, Query, projection_of};
 use super::session::{Command, Cursor, Pace, Reply, Session};
-use crate::error::Result;
-use crate::format::documents::{Accept, Consumer};
+use crate::error::{Error, Result};
+use crate::format::print::Accept;
 use crate::format::raw::{self, Value};
+use crate::runtime::signal;
+use crate::runtime::task::off_thread;
 
 /// Well inside the shortest session timeout that a server can be given, which is a minute.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
@@ -24,30 +26,29 @@ pub async fn open(session: &mut Session, namespace: &Namespace, query: &Query) -
     session.open(session.with_read_concern(query.command(namespace))?, pace).await
 }
 
-/// Queues the cursor's replies, as `wrap` makes them, until it ends or the queue closes.
-/// Returns whether it ended.
-pub async fn forward<T>(
+/// Gives each reply to `take`, and fetches the next meanwhile. Nothing cancels `take`.
+pub async fn forward(
     session: &mut Session,
     mut cursor: Cursor,
-    queue: &mpsc::Sender<T>,
-    mut wrap: impl FnMut(Reply) -> T,
-) -> Result<bool> {
-    loop {
-        let place = match tokio::time::timeout(KEEP_ALIVE, queue.reserve()).await {
-            Ok(Ok(place)) => place,
-            Ok(Err(_closed)) => return Ok(false),
-            Err(_slow_reader) => {
-                session.keep_alive().await;
-                continue;
-            }
-        };
-        let Some(reply) = session.next_reply(&mut cursor).await? else { return Ok(true) };
-        let is_last = reply.is_last();
-        place.send(wrap(reply));
-        if is_last {
-            return Ok(true);
+    mut take: impl AsyncFnMut(Reply) -> Result<()>,
+) -> Result<()> {
+    let mut next = session.next_reply(&mut cursor).await?;
+    while let Some(reply) = next {
+        if reply.is_last() {
+            return take(reply).await;
         }
+        let taken = Notify::new();
+        let taking = async { take(reply).await.map(|()| taken.notify_one()) };
+        let fetching = async {
+            let next = signal::unless_raised(session.next_reply(&mut cursor)).await.flatten();
+            while tokio::time::timeout(KEEP_ALIVE, taken.notified()).await.is_err() {
+                session.keep_alive().await;
+            }
+            Ok(next)
+        };
+        next = tokio::try_join!(fetching, taking)?.0?;
     }
+    Ok(())
 }
 
 /// Gives every result to `sink`.
@@ -62,21 +63,18 @@ pub async fn fetch<S: Accept>(
 }
 
 /// Gives the rest of a cursor's results to `sink`.
-pub async fn drain<S: Accept>(session: &mut Session, mut cursor: Cursor, mut sink: S) -> Result<S> {
-    let Some(first) = session.next_reply(&mut cursor).await? else { return Ok(sink) };
-    let consume = |sink: &mut S, reply: Reply| {
-        reply.documents().try_for_each(|document| sink.accept(document))
+pub async fn drain<S: Accept>(session: &mut Session, cursor: Cursor, sink: S) -> Result<S> {
+    let (mut idle, mut is_first) = (Some(sink), true);
+    let consume = async |reply: Reply| {
+        // A thread takes longer to start than a short result takes to encode, and no sink blocks on so little.
+        let is_short = std::mem::take(&mut is_first) && reply.bytes().len() < 8 * 1024;
+        let Some(mut sink) = idle.take() else { return Ok(()) };
+        let work = move || reply.documents().try_for_each(|it| sink.accept(it)).map(|()| sink);
+        idle = Some(if is_short { work() } else { off_thread(work).await }?);
+        Ok(())
     };
-    // A thread takes longer to start than a short result takes to encode, and no sink blocks on so little.
-    if first.is_last() && first.bytes().len() < 8 * 1024 {
-        return consume(&mut sink, first).map(|()| sink);
-    }
-    let consumer = Consumer::start(sink, consume);
-    // A queue that has closed has an error of its own, which `finish` gives.
-    let _ = consumer.queue.send(first).await;
-    let fetched = forward(session, cursor, &consumer.queue, |reply| reply).await;
-    let sink = consumer.finish().await?;
-    fetched.map(|_| sink)
+    forward(session, cursor, consume).await?;
+    idle.ok_or_else(|| Error::local("the results were lost"))
 }
 
 /// Shows every result of a cursor command to `visit`, on this thread.
@@ -113,8 +111,7 @@ pub async fn count(session: &mut Session, namespace: &Namespace, query: &Query) 
     // Only `find` takes these, so its results are counted here.
     if query.pipeline.is_none() && query.filter_has(&["$where", "$near", "$nearSphere", "$geoNear"])
     {
-        let ids =
-            Query { sort: None, projection: Some(projection_of(&["_id".into()])), ..query.clone() };
+        let ids = Query { sort: None, projection: Some(projection_of(&["_id"])), ..query.clone() };
         let mut count = 0;
         visit(session, session.with_read_concern(ids.command(namespace))?, |_| count += 1).await?;
         return Ok(count);

@@ -6,6 +6,13 @@ use serde::{Deserialize, Serialize};
 use crate::format::documents::Documents;
 use crate::format::raw::{self, Value, kind};
 
+/// What an `_id` adds to a document.
+pub const ID_BYTES: usize = 17;
+
+fn starts_with_id(document: &[u8]) -> bool {
+    document.get(5..9) == Some(b"_id\0")
+}
+
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct IdSeed {
     seconds: u32,
@@ -26,20 +33,20 @@ impl IdSeed {
         i64::from(self.seconds) * 1000
     }
 
-    pub fn give_ids(self, parsed: &Documents) -> Documents {
-        let mut batch = Documents::default();
-        for index in 0..parsed.len() {
-            let origin = parsed.origin(index);
-            batch.push_with(origin, |out| {
-                self.push_with_id(parsed.document(index), origin.number, out)
-            });
+    pub fn give_ids(self, parsed: Documents) -> Documents {
+        if parsed.iter().all(|(document, _)| starts_with_id(document)) {
+            return parsed;
         }
-        batch
+        let mut documents = Documents::with_capacity(parsed.size() + ID_BYTES * parsed.len());
+        for (document, origin) in parsed.iter() {
+            documents.push_with(origin, |out| self.push_with_id(document, origin.number, out));
+        }
+        documents
     }
 
     /// Appends `document` with its `_id` first, which is how the server will store it.
     pub fn push_with_id(self, document: &[u8], number: u64, out: &mut Vec<u8>) {
-        if document.get(5..9) == Some(b"_id\0") {
+        if starts_with_id(document) {
             return out.extend_from_slice(document);
         }
         raw::push_document(out, |out| match raw::get(document, "_id") {

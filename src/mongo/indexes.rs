@@ -4,6 +4,7 @@ use super::key::Key;
 use super::session::{Command, Session};
 use super::{Namespace, catalog, fetch};
 use crate::error::Result;
+use crate::format::path::Path;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
 
 pub async fn list(session: &mut Session, namespace: &Namespace) -> Result<Vec<Vec<u8>>> {
@@ -39,11 +40,11 @@ pub fn makes_unique(index: &[u8], key: &Key) -> bool {
 }
 
 /// An ascending index, by default with the name that the server's tools would give it.
-pub fn on(paths: &[String], name: Option<&str>) -> Vec<u8> {
+pub fn on(paths: &[Path], name: Option<&str>) -> Vec<u8> {
     raw::build(|index| {
         raw::put_document(index, "key", |key| {
             paths.iter().for_each(|path| {
-                raw::put(key, path, Value { kind: raw::kind::INT32, bytes: &1i32.to_le_bytes() })
+                raw::put(key, &**path, Value { kind: raw::kind::INT32, bytes: &1i32.to_le_bytes() })
             })
         });
         raw::put_string(

@@ -4,27 +4,32 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use super::insert::is_plain_value;
 use crate::format::decimal;
+use crate::format::path::Path;
 use crate::format::raw::{self, Value, kind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Key(pub Vec<String>);
+pub struct Key(pub Vec<Path>);
 
 /// Values that the server takes for equal, short of a collation, have the same fingerprint.
 pub type Fingerprint = u64;
 
 impl Default for Key {
     fn default() -> Self {
-        Self(vec!["_id".into()])
+        Self::of(&["_id"])
     }
 }
 
 impl Key {
+    pub fn of(paths: &[&str]) -> Self {
+        Self(paths.iter().copied().map(Path::dotted).collect())
+    }
+
     pub fn is_id(&self) -> bool {
-        self.0 == ["_id"]
+        matches!(&self.0[..], [only] if &**only == "_id")
     }
 
     pub fn values<'a>(&self, document: &'a [u8]) -> impl Iterator<Item = Option<Value<'a>>> {
-        self.0.iter().map(|path| raw::get_path(document, path))
+        self.0.iter().map(|path| path.find(document))
     }
 
     /// Fails for a key that could match documents which do not have it.

@@ -187,19 +187,19 @@ impl Writer<'_> {
         }
         let filter = raw::build(|filter| {
             for path in &method.key.0 {
-                raw::put_document(filter, path, |test| {
+                raw::put_document(filter, &**path, |test| {
                     raw::put_array(
                         test,
                         "$in",
-                        records.iter().filter_map(|record| raw::get_path(record, path)),
+                        records.iter().filter_map(|record| path.find(record)),
                     )
                 });
             }
         });
         // With several fields, or a key that is not unique, far more can match than was asked for.
         let most = 4 * records.len() as u64 + 100;
-        let mut fields = method.key.0.clone();
-        fields.extend((!fields.iter().any(|path| path.starts_with("_id"))).then(|| "-_id".into()));
+        let mut fields: Vec<&str> = method.key.0.iter().map(|path| &**path).collect();
+        fields.extend((!fields.iter().any(|path| path.starts_with("_id"))).then_some("-_id"));
         let query = Query {
             projection: Some(projection_of(&fields)),
             limit: Some(most),

@@ -13,6 +13,18 @@ pub enum Mode {
     Delete,
 }
 
+impl Mode {
+    /// As checkpoints have it.
+    pub fn stored_name(self) -> &'static str {
+        match self {
+            Self::Insert => "Insert",
+            Self::Upsert => "Upsert",
+            Self::Merge => "Merge",
+            Self::Delete => "Delete",
+        }
+    }
+}
+
 /// How records are written.
 #[derive(Clone, Debug)]
 pub struct Method {

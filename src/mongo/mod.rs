@@ -3,7 +3,6 @@
 pub mod arguments;
 pub mod catalog;
 pub mod changes;
-pub mod checkpoint;
 pub mod classify;
 pub mod fetch;
 pub mod ids;
@@ -19,7 +18,6 @@ pub mod server;
 pub mod session;
 pub mod staging;
 mod topology;
-
 pub mod update;
 pub mod write;
 
@@ -50,5 +48,28 @@ impl std::str::FromStr for Namespace {
                 collection: collection.into(),
             })
             .ok_or("expected database.collection")
+    }
+}
+
+/// BSON in a checkpoint, as hexadecimal text.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct SavedBson(pub Vec<u8>);
+
+impl From<SavedBson> for String {
+    fn from(saved: SavedBson) -> Self {
+        hex::encode(saved.0)
+    }
+}
+
+impl TryFrom<String> for SavedBson {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        hex::decode(text)
+            .ok()
+            .filter(|bytes| crate::format::raw::validate(bytes).is_ok())
+            .map(Self)
+            .ok_or("not BSON")
     }
 }

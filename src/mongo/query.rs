@@ -1,5 +1,7 @@
 //! What to read, and the `find` or `aggregate` command that reads it.
 
+use std::borrow::Borrow;
+
 use super::Namespace;
 use super::changes::ClusterTime;
 use super::session::Command;
@@ -135,6 +137,12 @@ impl Query {
         has(Value::document(self.filter()), operators)
     }
 
+    /// A hint for the index on `_id`, unless the filter needs an index of its own.
+    pub fn id_index(&self) -> Option<OwnedValue> {
+        (!self.filter_has(&["$text", "$near", "$nearSphere"]))
+            .then(|| Value::document(bson::rawdoc! { "_id": 1 }.as_bytes()).into())
+    }
+
     /// Adds what reads and writes spell alike.
     pub fn put_options(&self, out: &mut Vec<u8>) {
         if let Some(hint) = &self.hint {
@@ -182,7 +190,7 @@ impl Query {
 
 /// A projection of dotted paths; a leading `-` leaves one out. The server can neither pick an
 /// array element by number nor take a path beside its parent, so the parent stands in.
-pub fn projection_of(paths: &[String]) -> Vec<u8> {
+pub fn projection_of(paths: &[impl Borrow<str>]) -> Vec<u8> {
     let cut = |path: &'_ str| -> String {
         let is_index = |segment: &str| segment.parse::<u32>().is_ok();
         let mut segments = path.split('.');
@@ -195,7 +203,8 @@ pub fn projection_of(paths: &[String]) -> Vec<u8> {
     };
     let paths: Vec<_> = paths
         .iter()
-        .map(|path| if path.starts_with('-') { path.clone() } else { cut(path) })
+        .map(Borrow::borrow)
+        .map(|path| if path.starts_with('-') { path.to_owned() } else { cut(path) })
         .collect();
     raw::build(|projection| {
         for (index, path) in paths.iter().enumerate() {

@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc;
 
+use super::SavedBson;
 use super::query::Query;
 use super::server::Server;
 use super::session::{Reply, Session};
 use super::{Namespace, fetch};
-use crate::checkpoint::SavedBson;
 use crate::error::Result;
+use crate::format::documents::Documents;
 use crate::format::raw::{self, Value};
+use crate::runtime::signal;
 
 /// Each bound is a document `{_id: …}`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -25,17 +26,10 @@ fn bson(document: bson::RawDocumentBuf) -> Vec<u8> {
 }
 
 impl Range {
-    /// Everything after `document`.
-    pub fn after(document: &[u8]) -> Self {
-        let bound = raw::get(document, "_id")
-            .map(|id| SavedBson(raw::build(|bound| raw::put(bound, "_id", id))));
-        Self { after: bound, up_to: None }
-    }
-
-    /// Moves the start past the documents of `reply`.
-    pub fn pass(&mut self, reply: &Reply) {
-        self.after =
-            reply.documents().last().and_then(|last| Self::after(last).after).or(self.after.take());
+    /// The bound at `document`.
+    pub fn bound(document: &[u8]) -> Option<SavedBson> {
+        raw::get(document, "_id")
+            .map(|id| SavedBson(raw::build(|bound| raw::put(bound, "_id", id))))
     }
 
     /// A plain `$gt` compares within one BSON type. `$expr` crosses types, and still uses the index.
@@ -57,27 +51,30 @@ impl Range {
         query
     }
 
-    /// Queues the range's replies, as `wrap` makes them, and reopens the cursor when it is lost.
-    pub async fn forward<T>(
+    /// Gives each of the range's replies to `take`, and reopens the cursor when it is lost.
+    pub async fn forward(
         mut self,
         server: &Arc<Server>,
         namespace: &Namespace,
         query: &Query,
-        queue: &mpsc::Sender<T>,
-        wrap: impl Fn(Reply) -> T,
+        mut take: impl AsyncFnMut(Documents) -> Result<()>,
     ) -> Result<()> {
-        let mut retries = server.retry.start();
+        let (mut retries, mut take_failed) = (server.retry.start(), false);
         loop {
-            let mut session = Session::start(server).await?;
-            let cursor = fetch::open(&mut session, namespace, &self.narrow(query)).await?;
-            let forwarded = fetch::forward(&mut session, cursor, queue, |reply| {
-                self.pass(&reply);
+            let (mut session, rest) = (Session::start(server).await?, self.narrow(query));
+            let cursor =
+                signal::unless_raised(fetch::open(&mut session, namespace, &rest)).await??;
+            let forwarded = fetch::forward(&mut session, cursor, async |reply: Reply| {
+                let documents = reply.into_documents();
+                self.after = documents.last().and_then(Self::bound).or(self.after.take());
                 retries = server.retry.start();
-                wrap(reply)
+                take(documents).await.inspect_err(|_| take_failed = true)
             });
             match forwarded.await {
-                Err(error) if error.allows_new_cursor() => retries.pause(error).await?,
-                forwarded => return forwarded.map(drop),
+                Err(error) if error.allows_new_cursor() && !take_failed => {
+                    retries.pause(error).await?
+                }
+                forwarded => return forwarded,
             }
         }
     }

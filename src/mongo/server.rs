@@ -10,7 +10,7 @@ use mongodb::options::{
 use mongodb::{Client, ClientSession};
 
 use super::topology::{Contact, Role, SELECTION_TIMEOUT, UNINITIATED, reach};
-use crate::connect::Target;
+use crate::connect::Endpoint;
 use crate::error::{Error, Kind, Result, Retry};
 use crate::runtime::retry::{self, RetryPolicy, WaitNotice};
 use crate::runtime::trace;
@@ -41,17 +41,17 @@ pub struct Server {
 
 impl Server {
     /// Connects to a deployment that can hold data.
-    pub async fn connect(target: &Target, retry: RetryPolicy) -> Result<Arc<Self>> {
+    pub async fn connect(target: &Endpoint, retry: RetryPolicy) -> Result<Arc<Self>> {
         Self::connect_if(target, retry, |role| *role != Role::Uninitiated).await
     }
 
     /// Also connects to a member of a set that has not been initiated.
-    pub async fn connect_to_any(target: &Target, retry: RetryPolicy) -> Result<Arc<Self>> {
+    pub async fn connect_to_any(target: &Endpoint, retry: RetryPolicy) -> Result<Arc<Self>> {
         Self::connect_if(target, retry, |_| true).await
     }
 
     async fn connect_if(
-        target: &Target,
+        target: &Endpoint,
         retry: RetryPolicy,
         is_usable: fn(&Role) -> bool,
     ) -> Result<Arc<Self>> {
@@ -82,7 +82,7 @@ impl Server {
     }
 
     async fn connect_once(
-        target: &Target,
+        target: &Endpoint,
         retry: RetryPolicy,
         is_usable: fn(&Role) -> bool,
     ) -> Result<Self> {
@@ -188,7 +188,7 @@ fn names_another_primary(hello: &bson::Document) -> bool {
     hello.get("primary").is_some_and(|primary| Some(primary) != hello.get("me"))
 }
 
-async fn client_options(target: &Target) -> Result<ClientOptions> {
+async fn client_options(target: &Endpoint) -> Result<ClientOptions> {
     if let Some(mechanism) = &target.unsupported_mechanism {
         return Err(Error::new(Kind::Connect, format!("{mechanism} logins are not supported")));
     }

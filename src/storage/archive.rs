@@ -1,14 +1,12 @@
 //! The members of zip and tar archives. What would lose a member is an error.
 
 use std::fmt::Display;
-use std::io::{self, BufRead, BufReader, Read, Seek};
+use std::io::{self, BufRead, BufReader, Read};
 
 use glob::Pattern;
 
+use super::Seekable;
 use crate::error::{Error, Result};
-
-pub trait Seekable: Read + Seek {}
-impl<T: Read + Seek> Seekable for T {}
 
 pub enum Archive<'a> {
     Zip(&'a mut dyn Seekable),

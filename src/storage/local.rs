@@ -1,12 +1,96 @@
-//! Local files that must be private, or appear whole.
+//! Local files. One that is written appears whole or not at all.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use tempfile::NamedTempFile;
 
+use super::{Location, Output, Seekable, Storage};
+use crate::error::{Error, Result};
 use crate::runtime::platform;
+
+struct Local(PathBuf);
+
+pub fn file(path: &Path) -> Location {
+    Arc::new(Local(path.to_owned()))
+}
+
+pub(super) fn from_url(url: &str) -> Result<Location> {
+    let path = url::Url::parse(url).ok().and_then(|url| url.to_file_path().ok());
+    path.map(|path| file(&path)).ok_or_else(|| Error::usage("the file: URL names no local file"))
+}
+
+impl Storage for Local {
+    fn name(&self) -> String {
+        self.0.display().to_string()
+    }
+
+    fn open(&self) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(File::open(&self.0)?))
+    }
+
+    fn open_seekable(&self) -> io::Result<Option<Box<dyn Seekable>>> {
+        Ok(if self.0.is_file() { Some(Box::new(File::open(&self.0)?)) } else { None })
+    }
+
+    fn create(&self) -> io::Result<Box<dyn Output>> {
+        Ok(match self.local_path() {
+            Some(path) => Box::new(Replacement::start(path)?),
+            None => Box::new(Stream(File::options().append(true).open(&self.0)?)),
+        })
+    }
+
+    fn local_path(&self) -> Option<&Path> {
+        // These name a file that the shell has opened, which a rename would take from under it.
+        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+            .iter()
+            .any(|start| self.0.starts_with(start));
+        let is_special = self.0.metadata().is_ok_and(|found| !found.is_file());
+        (!is_descriptor && !is_special).then_some(&self.0)
+    }
+}
+
+/// A pipe, a device, or a file that the shell has opened.
+pub(super) struct Stream(pub File);
+
+impl Write for Stream {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Output for Stream {
+    fn commit(self: Box<Self>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn is_stream(&self) -> bool {
+        true
+    }
+}
+
+/// A file of our own, which is written in place.
+impl Output for File {
+    fn commit(self: Box<Self>) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn sync(&mut self) -> io::Result<u64> {
+        self.sync_data().and_then(|()| Ok(self.metadata()?.len()))
+    }
+}
+
+/// Opens a private file to go on after its first `length` bytes.
+pub fn resume(path: &Path, length: u64) -> io::Result<File> {
+    let file = platform::owner_only(File::options().append(true).create(true)).open(path)?;
+    file.set_len(length).and_then(|()| sync_folder_of(path)).map(|()| file)
+}
 
 /// `path` with `suffix` added to its name.
 pub fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
@@ -25,7 +109,7 @@ pub fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
 }
 
 /// Puts `file` in the place of `path`, so that a power cut leaves one or the other whole.
-pub fn replace(path: &Path, file: NamedTempFile) -> io::Result<()> {
+fn replace(path: &Path, file: NamedTempFile) -> io::Result<()> {
     file.as_file().sync_all()?;
     file.persist(path)?;
     sync_folder_of(path)
@@ -34,18 +118,18 @@ pub fn replace(path: &Path, file: NamedTempFile) -> io::Result<()> {
 /// Writes a small private file so that it is never seen in part.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = temporary_beside(path)?;
-    io::Write::write_all(&mut file, bytes)?;
+    file.write_all(bytes)?;
     replace(path, file)
 }
 
 /// A file of the user's that is written under another name, and takes its place only when it is whole.
-pub struct Replacement {
+struct Replacement {
     path: PathBuf,
     file: NamedTempFile,
 }
 
 impl Replacement {
-    pub fn start(path: &Path) -> io::Result<Self> {
+    fn start(path: &Path) -> io::Result<Self> {
         std::fs::create_dir_all(folder_of(path))?;
         // Through a link, so that the link stays.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -57,18 +141,28 @@ impl Replacement {
         }
         Ok(Self { path, file })
     }
+}
 
-    pub fn file(&self) -> &File {
-        self.file.as_file()
+impl Write for Replacement {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.file.as_file().write(bytes)
     }
 
-    /// Puts this file in place, or the one at `instead`.
-    pub fn finish(self, instead: Option<&Path>) -> io::Result<()> {
-        let Some(other) = instead else { return replace(&self.path, self.file) };
-        let file = File::options().append(true).open(other)?;
-        file.set_permissions(self.file().metadata()?.permissions())?;
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Output for Replacement {
+    fn commit(self: Box<Self>) -> io::Result<()> {
+        replace(&self.path, self.file)
+    }
+
+    fn commit_file(self: Box<Self>, path: &Path) -> io::Result<()> {
+        let file = File::options().append(true).open(path)?;
+        file.set_permissions(self.file.as_file().metadata()?.permissions())?;
         file.sync_all()?;
-        std::fs::rename(other, &self.path)?;
+        std::fs::rename(path, &self.path)?;
         sync_folder_of(&self.path)
     }
 }

@@ -148,7 +148,7 @@ fn a_killed_export_resumes() {
             let _ = std::fs::remove_file(p.path(file));
             let is_saved = || {
                 std::fs::read_to_string(p.path("k"))
-                    .is_ok_and(|saved| !saved.contains("\"count\":0"))
+                    .is_ok_and(|saved| !saved.contains("\"read\":0"))
             };
             let mut running = p.start(&export);
             while !is_saved() && !running.has_ended() {
@@ -206,4 +206,109 @@ fn a_slow_reader_gets_everything() {
     fill_mixed(&p, 40_000);
     p.sh("mongopipe export -C c | { sleep 3; wc -l; }").prints("40000");
     p.sh("mongopipe export -C c | head -1 | wc -l").prints("1");
+}
+
+#[test]
+fn a_failed_export_fails_its_reader_too() {
+    let mut p = place();
+    p.fill(20_000);
+    p.insert("whole", [doc! { "_id": 1 }]);
+    let direct = p.uri.clone();
+    let _proxy = Proxy::before(&mut p, "getMore", |_| true);
+    let formats = [
+        "jsonl",
+        "json",
+        "bson",
+        "csv -FIELDS _id",
+        "tsv -FIELDS _id",
+        "csv",
+        "jsonl -COMPRESSION gzip",
+        "jsonl -COMPRESSION zstd",
+    ];
+    for (collection, format) in
+        formats.map(|format| ("c", format)).into_iter().chain([("typo", "jsonl")])
+    {
+        let name = format.split(' ').next().unwrap();
+        let import =
+            format!("mongopipe import -H {direct} -C whole -DROP -ALLOWEMPTY -FORMAT {name}");
+        let ran = p.sh(&format!("mongopipe export -C {collection} -FORMAT {format} | {import}"));
+        assert!(matches!(ran.code, Some(4 | 6)), "{ran}");
+        assert_eq!(p.count("whole"), 1);
+    }
+}
+
+#[test]
+fn a_killed_export_ends_inside_a_record() {
+    let p = place();
+    p.insert("c", (0..4200).map(|n| doc! { "_id": n, "n": n }));
+    for (format, signal) in [
+        ("jsonl", "KILL"),
+        ("bson", "KILL"),
+        ("csv -FIELDS _id,n", "KILL"),
+        ("csv -FIELDS n", "TERM"),
+    ] {
+        let slow = "-Q '{$where: \"this.n < 4100 || sleep(100) || true\"}'";
+        p.write("out", "");
+        let running = p.start(&format!("export -C c {slow} -FORMAT {format} >> out"));
+        eventually("the first reply is written", || p.path("out").metadata().unwrap().len() > 0);
+        running.signal(signal);
+        let ran =
+            p.run(&format!("import -C d -DROP out -FORMAT {}", format.split(' ').next().unwrap()));
+        assert!(matches!(ran.code, Some(4 | 6)), "{ran}");
+    }
+}
+
+#[test]
+fn a_name_is_an_ordinary_file_of_the_format_that_it_claims() {
+    let p = place();
+    p.fill(1);
+    let shared = tempfile::tempdir_in("/dev/shm").unwrap();
+    let path = shared.path().join("x");
+    for flags in ["", "", "-CHECKPOINT k"] {
+        std::fs::write(&path, "old\n").unwrap();
+        p.run(&format!("export -C c -OUT {} {flags}", path.display())).ok();
+        assert_eq!(std::fs::read_to_string(&path).unwrap(), "{\"_id\":0}\n");
+    }
+    p.sh("echo old > log; mongopipe export -C c -OUT /dev/stdout >> log; cat log")
+        .prints("old\n{\"_id\":0}");
+    p.run("export -C c -OUT /dev/stdout -CHECKPOINT k").fails(2, "ordinary file");
+    for name in ["x.xls", "x.csv.bz2", "x.csv.XZ -FORMAT csv", "x.parquet.gz", "x.xlsx", "x.zip"] {
+        p.run(&format!("export -C c -OUT {name}")).fails(2, "-OUT takes");
+    }
+    p.run("export -C c -OUT ftp://host/x.csv").fails(2, "ftp://");
+    p.run("ingest -C c -INPUTDIRECTORY . -OUTPUTDIRECTORY ftp://host/done -ONCE")
+        .fails(2, "ftp://");
+    p.sh("mongopipe export -C c -OUT x.xls -FORMAT tsv; mongopipe export -C c -OUT x.txt; ls")
+        .prints("log\nx.txt\nx.xls");
+}
+
+#[test]
+fn a_key_with_a_dot_is_a_column_whatever_the_size_of_the_documents() {
+    let p = place();
+    p.insert(
+        "c",
+        [doc! { "n": 1, "a.b": 2, "pad": "x".repeat(5000) }, doc! { "n": 3, "a": { "b": 4 } }],
+    );
+    p.run("export -C c -FORMAT csv -FIELDS n,a.b").prints("n,a.b\n1,2\n3,4");
+    p.run("load -C c -TABLE t -MAP n,b=a.b -SCRIPT out").ok();
+    assert!(p.read("out").contains("1|2\n3|4\n"), "{}", p.read("out"));
+}
+
+#[test]
+fn in_id_order_a_document_that_moves_in_another_index_is_exported_once() {
+    let p = place();
+    p.insert("c", (0..40_000).map(|n| doc! { "_id": n, "rank": n, "pad": "x".repeat(300) }));
+    p.command(doc! { "createIndexes": "c", "indexes": [{ "key": { "rank": 1 }, "name": "rank" }] });
+    for (flags, shift) in [("-HINT _id_", 100_000), ("-THREADS 2", -100_000)] {
+        let mut running = p.start(&format!("export -C c -Q '{{rank: {{$gte: -1e6}}}}' {flags}"));
+        let mut out = running.child().stdout.take().unwrap();
+        std::io::Read::read_exact(&mut out, &mut [0]).unwrap();
+        p.command(doc! { "update": "c", "updates": [{ "q": { "_id": { "$mod": [100, 0] } }, "u": { "$inc": { "rank": shift } }, "multi": true }] });
+        let text = "{".to_owned() + &std::io::read_to_string(out).unwrap();
+        let mut ids: Vec<_> =
+            json_lines(&text).iter().map(|it| it["_id"].as_u64().unwrap()).collect();
+        ids.sort_unstable();
+        assert!(ids.into_iter().eq(0..40_000), "{flags}");
+        running.wait().ok();
+    }
 }

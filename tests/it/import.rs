@@ -66,9 +66,10 @@ fn bad_records_are_set_aside_whole() {
         .counts(&[("inserted", 0), ("rejected", 1)]);
     assert_eq!(rejects(&p).len(), 5);
     p.run("import -C d -RECORDS '$.record' mongopipe-rejects.jsonl").fails(2, "among the inputs");
-    p.run("import -C d -RECORDS '$.record' mongopipe-rejects.jsonl -REJECTS more")
-        .ok()
-        .counts(&[("inserted", 3)]);
+    p.write("small", p.read("mongopipe-rejects.jsonl").replace(&"x".repeat(17 << 20), "x"));
+    p.run("import -C d -RECORDS '$.record' small -REJECTS more")
+        .exits(6)
+        .counts(&[("inserted", 3), ("rejected", 2)]);
     p.sh("echo '{_id: 1}' | mongopipe import -C c -REJECTS in.jsonl")
         .fails(2, "not a rejects file");
 }
@@ -232,7 +233,7 @@ fn archives_are_streamed() {
     for input in
         ["all.tar.gz", "all.tar", "all.zip", "< all.zip", "-COMPRESSION targzip < all.tar.gz"]
     {
-        p.sh(&format!("mongopipe import -C c -DROP {input}")).ok().says("README is passed over");
+        p.sh(&format!("mongopipe import -C c -DROP {input}")).ok().says("README is skipped");
         assert_eq!(p.bodies("c"), [doc! { "n": 1 }, doc! { "n": 2 }]);
     }
     p.run("import -C c -DROP cut.tgz").exits(4);

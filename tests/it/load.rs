@@ -290,3 +290,17 @@ fn a_script_or_a_dry_run_changes_nothing() {
     assert!(std::fs::read(p.path("s.sql")).unwrap().contains(&0xE9));
     p.run("load in.csv -TABLE scripted -SCRIPT s.sql -SCRIPTENCODING koi8-r").fails(4, "lacks");
 }
+
+#[test]
+fn a_mistaken_map_is_an_error_and_a_placeholder_is_null() {
+    let (p, _turn) = (place(), turn());
+    sql("CREATE TABLE spans (n INT, wait INTERVAL SECOND, note CLOB)");
+    p.write("in.csv", "n,wait,note\n1,NULL,NULL\n2,5,x\n");
+    load(&p, "in.csv -TABLE spans -MAP n,note=nte").fails(4, "no record has nte");
+    assert_eq!(sql("SELECT COUNT(*) FROM spans"), json!([[0]]));
+    load(&p, "in.csv -TABLE spans -FORMATOK wait").ok();
+    assert_eq!(
+        sql("SELECT wait IS NULL, note FROM spans ORDER BY n"),
+        json!([[true, "NULL"], [false, "x"]])
+    );
+}

@@ -1,7 +1,9 @@
 //! One test binary. It drives the built program against servers that it starts itself;
 //! run it through `scripts/test`, which finds mongod and mongo-tools.
 
+mod architecture;
 mod backfill;
+mod checkpoints;
 mod cluster;
 mod command;
 mod connect;
@@ -16,13 +18,16 @@ mod ingest;
 mod json;
 mod load;
 mod lost_replies;
+mod memory;
 mod mongo_tools;
 mod public_data;
 mod put;
+mod rejects;
 mod rule;
 mod safeguards;
 mod scripting;
 mod server_errors;
+mod shaping;
 mod stored_formats;
 mod support;
 mod sync;

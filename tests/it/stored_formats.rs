@@ -692,7 +692,7 @@ fn ingest_purges_what_its_list_names() {
 #[test]
 fn a_rejects_file_is_read_and_appended_to() {
     let p = restore("rejects");
-    p.run("import -C again -RECORDS '$.record' rejects.jsonl").ok();
+    p.run("import -C again -RECORDS '$.record' rejects.jsonl").exits(6);
     assert_eq!(
         p.stored("again"),
         [doc! { "_id": 1, "name": "Ed", "city": "Jena" }, doc! { "_id": 6, "n": 5i64 }]

@@ -167,8 +167,8 @@ fn what_is_ambiguous_is_refused_before_any_write() {
     }
     import(&p, "t.csv", b"a,b\nx,y\nx,\xE9\n", "").fails(4, "line 3").says("-ENCODING");
     import(&p, "t.xml", b"<t>\n<r>\xE9</r></t>", "").fails(4, "line 2").says("-ENCODING");
-    import(&p, "t.csv", "a,d\nx,25.01.24\n", "-DATEFORMAT dd/MM/yy").fails(4, "not spelt as");
-    import(&p, "t.csv", "a,n\nx,1.5\n", "-CULTURE de-DE").fails(4, "not spelt as");
+    import(&p, "t.csv", "a,d\nx,25.01.24\n", "-DATEFORMAT dd/MM/yy").fails(4, "not written as");
+    import(&p, "t.csv", "a,n\nx,1.5\n", "-CULTURE de-DE").fails(4, "not written as");
     import(&p, "t.csv", "a,b\n1,2\n", "-COLUMNTYPES bb=int").fails(2, "nearest is b");
     import(&p, "t.csv", "a,".repeat(20_000), "").fails(4, "16384 columns");
 }

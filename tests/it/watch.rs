@@ -144,8 +144,8 @@ fn a_checkpoint_is_locked_and_names_its_stream() {
     p.run("watch -C d -CHECKPOINT k").fails(2, "belongs to the watch of");
     p.write("notes", "mine");
     p.run("watch -C c -CHECKPOINT notes").fails(2, "left alone");
-    p.write("newer", p.read("k").replace("\"version\":1", "\"version\":2"));
-    p.run("watch -C c -CHECKPOINT newer").fails(2, "version 2");
+    p.write("newer", p.read("k").replace("\"version\":2", "\"version\":3"));
+    p.run("watch -C c -CHECKPOINT newer").fails(2, "version 3");
     Place::on(standalone()).run("watch -C c").fails(2, "--replSet");
 }
 

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::rule::RulePlace;
-use crate::connect::Target;
+use crate::checkpoint::journal::Resume;
+use crate::connect::Endpoint;
 use crate::error::{Error, Kind, Result, plural};
 use crate::format::json::{OwnedValue, Style};
 use crate::format::print::JsonForm;
@@ -21,7 +22,7 @@ use crate::runtime::retry::RetryPolicy;
 pub struct Call {
     /// The rule that it is, or is nested in; `None` for `get` and `put`.
     pub rule: Option<RulePlace>,
-    pub target: Arc<Target>,
+    pub target: Arc<Endpoint>,
     pub retry: RetryPolicy,
     pub namespace: Namespace,
     pub query: Query,
@@ -125,20 +126,6 @@ pub enum Scope {
     Now,
     /// Nothing, and the documents before a malformed one are written too.
     KeepWhatSucceeds,
-}
-
-/// How a backfill continues after a kill.
-#[derive(Clone)]
-pub struct Resume {
-    pub checkpoint: PathBuf,
-    pub in_doubt: Option<InDoubt>,
-}
-
-/// The user's decision about a burst that may have been applied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum InDoubt {
-    Redo,
-    Skip,
 }
 
 impl Call {

@@ -3,8 +3,6 @@
 use std::fs::File;
 use std::io::{Cursor, IsTerminal, Read};
 
-use tokio::sync::mpsc;
-
 use super::call::{Action, Call, Source};
 use super::insert::upserting_by;
 use crate::error::{Error, IoContext, Result};
@@ -16,6 +14,7 @@ use crate::format::text;
 use crate::mongo::arguments::{self, Arguments, Context};
 use crate::mongo::method::Method;
 use crate::mongo::update::is_operators;
+use crate::runtime::task::Producer;
 use crate::runtime::trace;
 
 /// Text up to this size is parsed sooner than a thread starts.
@@ -122,39 +121,58 @@ pub struct Unit {
     pub failure: Option<Error>,
 }
 
+pub enum Parsed {
+    /// Part of the next unit, for a transaction that need not wait for the rest.
+    Early(Documents),
+    Unit(Unit),
+}
+
 /// The documents of one insert, while they are being parsed and after.
 pub struct Parsing {
-    /// Each batch as soon as it is parsed, for a transaction that need not wait for the rest.
-    pub early: Option<mpsc::Receiver<Documents>>,
+    /// Whether [`Parsing::next_early`] gives all the documents.
+    pub offers_early: bool,
     /// `None` if the input was short enough to be parsed at once.
-    units: Option<mpsc::Receiver<Unit>>,
+    reader: Option<Producer<Parsed>>,
     unit: Option<Unit>,
 }
 
 impl Parsing {
-    pub fn start(input: Input, offer_early: bool) -> Self {
+    pub fn start(input: Input, offers_early: bool) -> Self {
         if matches!(&input.source, Source::Text(text) if text.len() <= SHORT_TEXT) {
             let mut documents = Spool::unbuffered();
             let failure =
                 read_json(&input, |document, origin| documents.push(document, origin)).err();
-            return Self { early: None, units: None, unit: Some(Unit { documents, failure }) };
+            return Self {
+                offers_early: false,
+                reader: None,
+                unit: Some(Unit { documents, failure }),
+            };
         }
-        let (queue, early) = mpsc::channel(1);
-        let units = Supply::Json(input).read(u64::MAX, offer_early.then_some(queue));
-        Self { early: offer_early.then_some(early), units: Some(units), unit: None }
+        Self {
+            offers_early,
+            reader: Some(Supply::Json(input).read(u64::MAX, offers_early)),
+            unit: None,
+        }
+    }
+
+    /// The next documents as soon as they are parsed, up to the end of the input.
+    pub async fn next_early(&mut self) -> Option<Documents> {
+        match self.reader.as_mut().filter(|_| self.unit.is_none())?.next().await? {
+            Parsed::Early(documents) => return Some(documents),
+            Parsed::Unit(unit) => self.unit = Some(unit),
+        }
+        None
     }
 
     /// Waits for the end of the input.
     pub async fn whole(&mut self) -> Result<&mut Unit> {
-        self.early = None;
-        if let (None, Some(units)) = (&self.unit, &mut self.units) {
-            self.unit = units.recv().await;
-        }
+        self.offers_early = false;
+        while self.next_early().await.is_some() {}
         self.unit.as_mut().ok_or_else(|| Error::local("the reader stopped"))
     }
 
     pub fn is_small_and_valid(&self) -> bool {
-        self.units.is_none() && self.unit.as_ref().is_some_and(|unit| unit.failure.is_none())
+        self.reader.is_none() && self.unit.as_ref().is_some_and(|unit| unit.failure.is_none())
     }
 
     pub fn count(&self) -> Option<u64> {
@@ -163,46 +181,36 @@ impl Parsing {
 }
 
 impl Supply {
-    /// Reads on a thread of its own, into units of at most `size` documents.
-    pub fn into_units(self, size: u64) -> mpsc::Receiver<Unit> {
-        self.read(size, None)
-    }
-
-    fn read(self, size: u64, mut early: Option<mpsc::Sender<Documents>>) -> mpsc::Receiver<Unit> {
-        let (queue, units) = mpsc::channel(1);
-        std::thread::spawn(move || {
-            let (mut unit, mut batch) = (Unit::default(), Documents::default());
+    /// Reads beside the writes, into units of at most `size` documents.
+    pub fn read(self, size: u64, offers_early: bool) -> Producer<Parsed> {
+        Producer::start(move |send| {
+            let (mut unit, mut early) = (Unit::default(), Documents::default());
             let read = self.for_each(|document, origin| {
                 unit.documents.push(document, origin)?;
                 if unit.documents.count() == size {
-                    queue
-                        .blocking_send(std::mem::take(&mut unit))
-                        .map_err(|_| Error::interrupted())?;
+                    send(Parsed::Unit(std::mem::take(&mut unit)))?;
                 }
-                if early.is_some() {
-                    batch.push(document, origin);
-                    early.take_if(|early| {
-                        batch.is_full() && early.blocking_send(std::mem::take(&mut batch)).is_err()
-                    });
+                if offers_early {
+                    early.push(document, origin);
                 }
-                Ok(())
+                if early.is_full() {
+                    send(Parsed::Early(std::mem::take(&mut early)))
+                } else {
+                    Ok(())
+                }
             });
             unit.failure = read.err();
-            // A receiver that is gone has failed already, or will read the whole unit instead.
-            let _ =
-                early.filter(|_| unit.failure.is_none()).map(|early| early.blocking_send(batch));
-            let _ = queue.blocking_send(unit);
-        });
-        units
+            // A reader that is gone has failed already.
+            let _ = (offers_early && unit.failure.is_none()).then(|| send(Parsed::Early(early)));
+            let _ = send(Parsed::Unit(unit));
+        })
     }
 
     fn for_each(self, mut take: impl FnMut(&[u8], Origin) -> Result<()>) -> Result<()> {
         match self {
             Self::Json(input) => read_json(&input, take),
             Self::Fetched(mut spool) => spool.batches()?.try_for_each(|batch| {
-                let batch = batch?;
-                (0..batch.len())
-                    .try_for_each(|index| take(batch.document(index), batch.origin(index)))
+                batch?.iter().try_for_each(|(document, origin)| take(document, origin))
             }),
         }
     }

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::time::Instant;
 
 use super::call::{Action, Call, Data, Scope, Source};
-use super::input::{Input, Parsing, Supply, Unit};
+use super::input::{Input, Parsed, Parsing, Supply, Unit};
 use super::operation::{Done, Operation};
 use super::step::{Progress, Step};
 use crate::error::{Effect, Error, Result};
@@ -81,12 +81,10 @@ impl Operation<'_> {
             self.check_expectation(handed_over.count(), "would be inserted")?;
             return self.write_documents(handed_over).await;
         };
-        let was_sent_early = input.early.is_some();
-        if let Some(mut batches) = input.early.take() {
-            let seed = IdSeed::random();
-            while let Some(batch) = batches.recv().await {
-                self.insert_batch(&batch, seed).await?;
-            }
+        let was_sent_early = std::mem::take(&mut input.offers_early);
+        let seed = IdSeed::random();
+        while was_sent_early && let Some(batch) = input.next_early().await {
+            self.insert_batch(batch, seed).await?;
         }
         let Unit { documents, failure } = input.whole().await?;
         if failure.is_none() {
@@ -108,14 +106,14 @@ impl Operation<'_> {
             _ => {
                 let seed = IdSeed::random();
                 for batch in documents.batches()? {
-                    self.insert_batch(&batch?, seed).await?;
+                    self.insert_batch(batch?, seed).await?;
                 }
                 Ok(())
             }
         }
     }
 
-    async fn insert_batch(&mut self, parsed: &Documents, seed: IdSeed) -> Result<()> {
+    async fn insert_batch(&mut self, parsed: Documents, seed: IdSeed) -> Result<()> {
         signal::check()?;
         let batch = seed.give_ids(parsed);
         let documents = batch.documents();
@@ -217,8 +215,8 @@ impl Operation<'_> {
     /// Commits each burst as it arrives, so a slow producer's documents do not wait for its end.
     async fn insert_in_bursts(&mut self, documents: Supply, size: u64) -> Result<()> {
         let (mut bursts, mut throttle) =
-            (documents.into_units(size), Throttle::new(self.call.rate));
-        while let Some(mut burst) = signal::unless_raised(bursts.recv()).await? {
+            (documents.read(size, false), Throttle::new(self.call.rate));
+        while let Some(Parsed::Unit(mut burst)) = signal::unless_raised(bursts.next()).await? {
             burst.failure.map_or(Ok(()), Err)?;
             if self.call.dry_run {
                 self.write_documents(&mut burst.documents).await?;

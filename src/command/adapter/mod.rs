@@ -17,7 +17,7 @@ mod run;
 mod step;
 mod transactions;
 
-pub use call::{Action, Answer, Call, Data, InDoubt, Listen, Resume, Scope, Source};
+pub use call::{Action, Answer, Call, Data, Listen, Scope, Source};
 pub use rule::{Expression, Rule, RulePlace, Text, TextPart};
 
 use crate::error::Result;

@@ -9,7 +9,7 @@ use super::input::{Input, Parsing};
 use super::rule::{Expression, Rule, RulePlace};
 use super::step::Step;
 use super::transactions;
-use crate::connect::Target;
+use crate::connect::Endpoint;
 use crate::error::{Error, Kind, Result};
 use crate::mongo::Namespace;
 use crate::mongo::server::Server;
@@ -65,7 +65,7 @@ pub async fn plan(rules: Vec<Rule<Call>>) -> Result<Plan> {
 struct Planner {
     steps: Vec<Step>,
     /// One for each host and login. A failure is kept too, for the other rules that use it.
-    servers: Vec<(Arc<Target>, Result<Arc<Server>>)>,
+    servers: Vec<(Arc<Endpoint>, Result<Arc<Server>>)>,
     checkpoints: HashSet<std::path::PathBuf>,
 }
 
@@ -125,14 +125,14 @@ impl Planner {
             server.require_primary().await?;
         }
         let mut step = Step::new(call, server, server_number, input);
-        if step.input.as_ref().is_some_and(|input| input.early.is_none()) {
+        if step.input.as_ref().is_some_and(|input| !input.offers_early) {
             parse_in_full(&mut step).await?;
         }
         Ok(step)
     }
 
     async fn connect(&mut self, call: &Call) -> Result<(usize, Arc<Server>)> {
-        let is_same = |(target, _): &(Arc<Target>, _)| {
+        let is_same = |(target, _): &(Arc<Endpoint>, _)| {
             Arc::ptr_eq(target, &call.target) || target.is_same_login(&call.target)
         };
         let number = match self.servers.iter().position(is_same) {

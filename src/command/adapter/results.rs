@@ -7,9 +7,9 @@ use tempfile::SpooledTempFile;
 
 use super::call::{Answer, Call};
 use crate::error::{Error, IoContext, Kind, Result};
-use crate::format::documents::Accept;
 use crate::format::json::{self, Style};
-use crate::format::print::{Encoder, JsonEncoder, Printer, WRITING};
+use crate::format::path::Path;
+use crate::format::print::{Accept, Encoder, JsonEncoder, Printer, WRITING};
 use crate::format::raw::{self, Value};
 use crate::format::spool::Spool;
 use crate::mongo::write::Counts;
@@ -17,16 +17,16 @@ use crate::runtime::task::off_thread;
 use crate::storage::temporary::{self, USING_IT};
 
 enum Destination {
-    Stdout(Printer<JsonEncoder, File>),
+    Stdout(Printer<File>),
     /// Encoded at once, so that a document which cannot be printed fails before the commit.
-    Held(Printer<Box<dyn Encoder>, SpooledTempFile>),
+    Held(Printer<SpooledTempFile>),
     NextCall(Spool),
     Nowhere,
 }
 
 /// One bare value a line.
 struct ValueEncoder {
-    path: String,
+    path: Path,
     /// A line break in a value is harmless only if no other value can follow.
     is_single: bool,
 }
@@ -37,10 +37,7 @@ impl Encoder for ValueEncoder {
             Some(id) => format!("the document with _id {}", json::describe(id)),
             None => "a document".into(),
         };
-        let value = self.path.split('.').try_fold(Value::document(document), |parent, name| {
-            raw::get(Some(parent).filter(|parent| parent.is_container())?.bytes, name)
-        });
-        let value = value.ok_or_else(|| {
+        let value = self.path.find(document).ok_or_else(|| {
             Error::new(Kind::Expectation, format!("{} has no value at {}", which(), self.path))
         })?;
         let start = out.len();
@@ -77,15 +74,17 @@ pub enum Output {
 impl Results {
     /// Without `hold`, documents are printed as they come.
     pub fn new(call: &Call, hold: bool) -> Result<Self> {
-        let held = |encoder| Destination::Held(Printer::new(encoder, temporary::spooled()));
+        fn held(encoder: impl Encoder) -> Destination {
+            Destination::Held(Printer::new(encoder, temporary::spooled()))
+        }
         let destination = match call.answer {
             Answer::Values(ref path) => {
                 let is_single = call.returns_one() && call.rule.is_none();
-                held(Box::new(ValueEncoder { path: path.clone(), is_single }))
+                held(ValueEncoder { path: Path::dotted(path), is_single })
             }
-            Answer::Documents(form) if hold => held(Box::new(JsonEncoder::new(form, 0))),
+            Answer::Documents(form) if hold => held(JsonEncoder::new(form)),
             Answer::Documents(form) => Destination::Stdout(Printer::new(
-                JsonEncoder::new(form, 0),
+                JsonEncoder::new(form),
                 crate::runtime::platform::stdout().cannot(WRITING)?,
             )),
             Answer::HandOver => Destination::NextCall(Spool::default()),
@@ -97,7 +96,7 @@ impl Results {
     pub fn finish(self) -> Result<Output> {
         Ok(match self.destination {
             Destination::Stdout(printer) => printer.finish().map(|_| Output::None)?,
-            Destination::Held(printer) => Output::Text(printer.finish()?.1),
+            Destination::Held(printer) => Output::Text(printer.finish()?),
             Destination::NextCall(spool) => Output::Documents(spool),
             Destination::Nowhere => Output::None,
         })

@@ -4,15 +4,19 @@ use std::path::PathBuf;
 
 use serde_json::json;
 
-use crate::command::print_line;
 use crate::error::{Error, IoContext, Result};
 use crate::folder::Inbox;
-use crate::format::input::{Input, Reading, Survey};
-use crate::format::name::{self, Format};
-use crate::format::raw::kind;
-use crate::format::record::Record;
+use crate::format::print::print_line;
+use crate::format::raw::Value;
+use crate::format::schema::{Schema, Sort};
 use crate::format::table::flatten::Flattener;
 use crate::format::table::moment::{self, Order};
+use crate::format::xml::XML;
+use crate::format::{Reading, name};
+use crate::pipeline::{self, Tracker};
+use crate::sink::{Discard, Surveying};
+use crate::source::{FileSource, Input, Inputs, Passes};
+use crate::storage::local;
 
 pub struct Discover {
     pub folder: PathBuf,
@@ -20,36 +24,30 @@ pub struct Discover {
     pub reading: Reading,
 }
 
-/// The widest of the types that a field's values have.
-fn widen(known: Option<&'static str>, kind: u8, text: Option<&str>) -> Option<&'static str> {
-    const NUMBERS: [&str; 3] = ["Int32", "Int64", "Float64"];
-    let found = match kind {
-        kind::NULL => return known,
-        kind::INT32 => NUMBERS[0],
-        kind::INT64 => NUMBERS[1],
-        kind::DOUBLE => NUMBERS[2],
-        kind::BOOL => "Boolean",
-        kind::DATE => "DateTime",
-        kind::STRING
-            if text.is_some_and(|text| {
-                moment::read(text, Order::DayFirst, None)
-                    .or(moment::read(text, Order::MonthFirst, None))
-                    .is_some()
-            }) =>
-        {
-            "DateTime"
-        }
-        kind::STRING => "String",
-        _ => "",
+/// JSON has its dates as text.
+fn sort_of(value: Value) -> Option<Sort> {
+    let is_date = |text| {
+        [Order::DayFirst, Order::MonthFirst]
+            .iter()
+            .any(|it| moment::read(text, *it, None).is_some())
     };
-    let rank = |name| NUMBERS.iter().position(|number| *number == name);
-    Some(match known.filter(|known| *known != found) {
-        None => found,
-        Some(known) => rank(known).zip(rank(found)).map_or("", |(a, b)| NUMBERS[a.max(b)]),
+    if value.as_str().is_some_and(is_date) { Some(Sort::Date) } else { Sort::of(value) }
+}
+
+/// The `dataType` that holds all of these.
+fn data_type(sorts: &[Sort]) -> Option<&'static str> {
+    Some(match sorts {
+        [Sort::Int] => "Int32",
+        [.., Sort::Long] => "Int64",
+        [.., Sort::Double] => "Float64",
+        [Sort::Bool] => "Boolean",
+        [Sort::Date] => "DateTime",
+        [Sort::Text] => "String",
+        _ => return None,
     })
 }
 
-pub fn discover(mut options: Discover) -> Result<()> {
+pub async fn discover(mut options: Discover) -> Result<()> {
     let reading = format!("read {}", options.folder.display());
     let mut paths: Vec<_> = std::fs::read_dir(&options.folder)
         .and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect())
@@ -63,27 +61,25 @@ pub fn discover(mut options: Discover) -> Result<()> {
             continue;
         }
         let format = options.reading.kind.format.or(name::by_name(&name).0);
-        let survey = Survey::of(
-            vec![Input::file(path, name.clone(), options.reading.kind, true)?],
-            options.reading.clone(),
-        )?;
-        let (mut columns, mut types) = (Flattener::discovering(), Vec::new());
-        survey.read(|_, _, record| {
-            let Record::Document(document) = record else { return Ok(()) };
-            for (column, cell) in columns.cells(document)?.iter().enumerate() {
-                types.resize(types.len().max(column + 1), None);
-                types[column] = cell.map_or(types[column], |value| {
-                    widen(types[column], value.kind, value.as_str())
-                });
-            }
-            Ok(())
-        })?;
+        let input =
+            Input::new(local::file(path), name.clone(), options.reading.kind, Passes::Several)?;
+        let source = FileSource::of(
+            Inputs::survey(vec![input], options.reading.clone(), &Vec::new())?.into(),
+        );
+        let mut surveying = Surveying {
+            sink: Discard,
+            schema: Schema::new(Flattener::discovering(), Some(sort_of)),
+        };
+        pipeline::run(source, &[], &mut surveying, &mut Tracker::of(())).await?;
+        let types: Vec<_> =
+            surveying.schema.fields().map(|(_, seen)| data_type(&seen.sorts)).collect();
+        let columns = surveying.schema.paths;
         let spell = |path: &str| match (
             format,
             path.strip_prefix("field").and_then(|place| place.parse::<usize>().ok()),
         ) {
-            (Some(Format::Json | Format::JsonLines | Format::Bson), _) => format!("$.{path}"),
-            (Some(Format::Xml), _) => {
+            (Some(format), _) if !format.is_untyped => format!("$.{path}"),
+            (Some(format), _) if *format == XML => {
                 format!("./{}", path.trim_end_matches(".#text").replace('.', "/"))
             }
             (_, Some(place))
@@ -99,7 +95,7 @@ pub fn discover(mut options: Discover) -> Result<()> {
         for (column, path) in
             columns.names().iter().enumerate().filter(|(column, _)| *column != time)
         {
-            let item = json!({ "selected": true, "valueField": spell(path), "indexField": spell(&columns.names()[time]), "dataType": types[column].filter(|name| !name.is_empty()) });
+            let item = json!({ "selected": true, "valueField": spell(path), "indexField": spell(&columns.names()[time]), "dataType": types[column] });
             if !items
                 .iter()
                 .any(|known: &serde_json::Value| known["valueField"] == item["valueField"])

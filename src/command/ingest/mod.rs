@@ -1,37 +1,37 @@
 //! `ingest`: every file that arrives in a folder is loaded once, and moved away.
 
 mod discover;
-pub mod selection;
 mod store;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 pub use discover::{Discover, discover};
-use selection::Selection;
-use store::{Job, Stored};
+use store::{Recipe, Stored};
 
-use super::print_line;
-use crate::bulk;
 use crate::checkpoint::Identity;
-use crate::connect::Target;
+use crate::connect::Endpoint;
 use crate::error::{Error, Kind, Result, plural};
 use crate::folder::{self, Claim, Fate, Folders, Inbox};
-use crate::format::input::Reading;
-use crate::format::name::{self, Format};
+use crate::format::Reading;
+use crate::format::name;
+use crate::format::table::{CSV, TSV};
 use crate::mongo::Namespace;
 use crate::mongo::classify;
 use crate::mongo::ids::IdSeed;
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
+use crate::pipeline::{Count, Stages, Summary};
 use crate::runtime::retry::RetryPolicy;
 use crate::runtime::task::off_thread;
 use crate::runtime::{signal, trace};
+use crate::sink;
+use crate::stage::selection::Selection;
 
 const PURGE_EVERY: Duration = Duration::from_secs(600);
 
 pub struct Ingest {
-    pub target: Target,
+    pub target: Endpoint,
     pub retry: RetryPolicy,
     pub namespace: Namespace,
     pub folders: Folders,
@@ -39,15 +39,8 @@ pub struct Ingest {
     /// A configuration has not said whether its CSV files have a header.
     pub header_is_unstated: bool,
     pub selection: Option<Selection>,
+    pub stages: Stages,
     pub once: bool,
-}
-
-#[derive(Default, serde::Serialize)]
-struct Tally {
-    files: u64,
-    failed: u64,
-    inserted: u64,
-    rejected: u64,
 }
 
 pub fn header_is_unstated() -> Error {
@@ -59,20 +52,21 @@ pub async fn run(mut ingest: Ingest) -> Result<()> {
     let server = Server::connect(&ingest.target, ingest.retry.endless_by_default()).await?;
     server.require_primary().await?;
     let mut inbox = Inbox::new(&ingest.folders, !ingest.once);
-    let (ingest, mut tally) = (Arc::new(ingest), Tally::default());
+    let (ingest, mut summary) = (Arc::new(ingest), Summary::default());
     let _shield = signal::Shield::up();
     if !ingest.once {
         trace::note(format_args!("watching {}", ingest.folders.input.display()));
     }
-    let outcome = drain(&ingest, &server, &mut inbox, &mut tally).await;
-    tally.failed += inbox.stuck_count();
-    let printed = print_line(serde_json::to_string(&tally).unwrap_or_default());
+    let outcome = drain(&ingest, &server, &mut inbox, &mut summary).await;
+    summary.failed_files += inbox.stuck_count();
+    let printed = summary.print(&[Count::Files, Count::Failed, Count::Inserted, Count::Rejected]);
     if !ingest.once {
         return signal::as_orderly_stop(outcome);
     }
     outcome?;
-    if tally.failed + tally.rejected > 0 {
-        let (files, records) = (plural(tally.failed, "file"), plural(tally.rejected, "record"));
+    if summary.failed_files + summary.rejected > 0 {
+        let (files, records) =
+            (plural(summary.failed_files, "file"), plural(summary.rejected, "record"));
         return Err(Error::new(
             Kind::Rejects,
             format!(
@@ -88,7 +82,7 @@ async fn drain(
     ingest: &Arc<Ingest>,
     server: &Arc<Server>,
     inbox: &mut Inbox,
-    tally: &mut Tally,
+    summary: &mut Summary,
 ) -> Result<()> {
     let (folders, mut purged) = (&ingest.folders, None::<Instant>);
     let identity = Identity::new(format!("ingest into {}", ingest.namespace), [""; 0]);
@@ -113,14 +107,18 @@ async fn drain(
                 }
                 let is_csv = |name: &String| {
                     matches!(name::by_name(name), (None, packing) if packing.archive.is_none())
-                        || matches!(name::by_name(name).0, Some(Format::Csv | Format::Tsv))
+                        || [Some(&CSV), Some(&TSV)].contains(&name::by_name(name).0)
                 };
                 if ingest.header_is_unstated && look.ready.iter().any(is_csv) {
                     return Err(header_is_unstated());
                 }
-                let mut job = Job { seed: IdSeed::random(), stored_types: Default::default() };
+                let mut job = Recipe {
+                    seed: IdSeed::random(),
+                    stored_types: Default::default(),
+                    numbers_every_value: true,
+                };
                 if ingest.selection.is_none() {
-                    job.stored_types = signal::unless_raised(bulk::stored_types(
+                    job.stored_types = signal::unless_raised(sink::stored_types(
                         &mut Session::for_writing(server).await?,
                         &ingest.namespace,
                     ))
@@ -135,16 +133,16 @@ async fn drain(
                 folders.state().display()
             ))
         };
-        process(ingest, server, claim, is_resumed, tally).await.map_err(kept)?;
+        process(ingest, server, claim, is_resumed, summary).await.map_err(kept)?;
     }
 }
 
 async fn process(
     ingest: &Arc<Ingest>,
     server: &Arc<Server>,
-    mut claim: Claim<Job>,
+    mut claim: Claim<Recipe>,
     mut maybe_stored: bool,
-    tally: &mut Tally,
+    summary: &mut Summary,
 ) -> Result<()> {
     let mut retries = server.retry.start();
     while !claim.is_stored() {
@@ -166,7 +164,7 @@ async fn process(
                         .get(&index)
                         .map_or(Fate::Done, |error| Fate::Failed(error.to_string()))
                 })?;
-                report(&claim, &stored, tally);
+                report(&claim, &stored, summary);
             }
         }
     }
@@ -174,7 +172,7 @@ async fn process(
     off_thread(move || claim.finish(&ingest.folders)).await
 }
 
-fn report(claim: &Claim<Job>, stored: &Stored, tally: &mut Tally) {
+fn report(claim: &Claim<Recipe>, stored: &Stored, summary: &mut Summary) {
     let files = claim.files();
     stored.failures.values().for_each(|error| trace::error(format_args!("failed: {error}")));
     let loaded: Vec<_> = files
@@ -185,15 +183,17 @@ fn report(claim: &Claim<Job>, stored: &Stored, tally: &mut Tally) {
     loaded.iter().for_each(|name| trace::info(format_args!("stored {name}")));
     match loaded[..] {
         [] => {}
-        [only] => trace::note(format_args!("{only}: {}", plural(stored.inserted, "document"))),
+        [only] => trace::note(format_args!(
+            "{only}: {}",
+            plural(stored.summary.counts.inserted, "document")
+        )),
         [first, .., last] => trace::note(format_args!(
             "{} files, {first} to {last}: {}",
             loaded.len(),
-            plural(stored.inserted, "document")
+            plural(stored.summary.counts.inserted, "document")
         )),
     }
-    tally.files += loaded.len() as u64;
-    tally.failed += stored.failures.len() as u64;
-    tally.inserted += stored.inserted;
-    tally.rejected += stored.rejected;
+    summary.files += loaded.len() as u64;
+    summary.failed_files += stored.failures.len() as u64;
+    summary.add(&stored.summary);
 }

@@ -90,7 +90,7 @@ impl Position {
 #[derive(Clone, Debug)]
 pub struct SyntaxError {
     problem: Problem,
-    line: u64,
+    pub line: u64,
     column: u64,
     excerpt: String,
 }

@@ -1,46 +1,130 @@
 //! Every record of a JSON text, good or bad, also from inside a wrapper that is never held whole.
 
+use std::sync::Arc;
+
 use super::fault::Problem;
 use super::stream::{Reader, Step};
 use crate::error::{Error, Result};
 use crate::format::path::{Path, Progress, Test};
+use crate::format::print::{JsonEncoder, Layout};
 use crate::format::raw::{Invalid, MAX_DEPTH};
-use crate::format::record::{Record, Take};
+use crate::format::record::{Body, Record, Records, Take, Undecoded};
+use crate::format::window::Window;
+use crate::format::{Format, Member, Reading, Survey};
 
-impl Reader<'_> {
-    /// Shows `take` the records that `path` leads to, or else those at the top.
-    pub fn records(&mut self, path: Option<&Path>, take: Take) -> Result<()> {
-        let mut walk = Walk { reader: self, take, document: Vec::new(), matched: false };
-        let Some(path) = path else {
-            loop {
-                walk.document.clear();
-                match walk.reader.next(&mut walk.document)? {
-                    Step::End => return Ok(()),
-                    step => walk.deliver(step, Reader::skip_record)?,
-                }
-            }
-        };
-        while walk.reader.peek()?.is_some() {
-            walk.value(path, Path::START, 0)?;
-        }
-        if walk.matched { Ok(()) } else { Err(Error::input("-RECORDS matches nothing in it")) }
+pub static JSON: Format = Format {
+    name: "json",
+    extensions: &["json"],
+    is_untyped: false,
+    survey: |member, survey| open(member, &survey.reading).map(drop),
+    read,
+    encoder: Some(|writing| JsonEncoder::for_file(writing, Layout::Array)),
+};
+
+pub static JSON_LINES: Format = Format {
+    name: "jsonl",
+    extensions: &["jsonl", "ndjson"],
+    encoder: Some(|writing| JsonEncoder::for_file(writing, Layout::Lines)),
+    ..JSON
+};
+
+fn open<'a>(member: Member<'a>, reading: &Reading) -> Result<Reader<'a>> {
+    let mut reader = Reader::new(reading.text(member.bytes)?);
+    if !reader.looks_like_json()? {
+        return Err(Error::input(
+            "this is not JSON; if it is something else, name that, as in -FORMAT csv",
+        ));
     }
+    Ok(reader)
+}
+
+fn read(member: Member, survey: &Arc<Survey>, records: &mut dyn Records) -> Result<()> {
+    let reading = &survey.reading;
+    let mut walk = Walk::new(open(member, reading)?, records);
+    let Some(path) = &reading.records else { return walk.top_level() };
+    walk.skips_values_without_records = reading.skips_values_without_records;
+    while walk.reader.peek()?.is_some() {
+        walk.holder(path, Path::START, 0)?;
+    }
+    if walk.found > 0 { Ok(()) } else { Err(Error::input("-RECORDS matches nothing in it")) }
 }
 
 struct Walk<'a, 'r> {
-    reader: &'a mut Reader<'r>,
-    take: Take<'a>,
+    reader: Reader<'r>,
+    records: &'a mut dyn Records,
     document: Vec<u8>,
-    matched: bool,
+    /// How often the path has matched, or a value has been rejected for lacking it.
+    found: u64,
+    skips_values_without_records: bool,
 }
 
-impl<'r> Walk<'_, 'r> {
+impl<'a, 'r> Walk<'a, 'r> {
+    fn new(reader: Reader<'r>, records: &'a mut dyn Records) -> Self {
+        Self {
+            reader,
+            records,
+            document: Vec::new(),
+            found: 0,
+            skips_values_without_records: false,
+        }
+    }
+
+    /// Leaves plain lines for other threads to parse.
+    fn top_level(&mut self) -> Result<()> {
+        loop {
+            if let Some((count, text)) = self.reader.take_lines()? {
+                let (line, bytes) = (self.reader.position.line - count as u64, text.len());
+                let decode = move |mut take: Take| {
+                    let mut walk = Walk::new(Reader::at_line(Window::of(text), line), &mut take);
+                    while walk.next()? {}
+                    Ok(())
+                };
+                self.records.defer(Undecoded {
+                    records: count,
+                    bytes,
+                    decode: Box::new(decode),
+                })?;
+            } else if !self.next()? {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Returns whether there was another record.
+    fn next(&mut self) -> Result<bool> {
+        self.document.clear();
+        match self.reader.next(&mut self.document)? {
+            Step::End => Ok(false),
+            step => self.deliver(step, Reader::skip_record).map(|()| true),
+        }
+    }
+
+    /// A value that should have records in it, and is rejected if the path leads nowhere.
+    fn holder(&mut self, path: &Path, at: Progress, depth: usize) -> Result<()> {
+        let (line, before) = (self.reader.position.line, self.found);
+        self.reader.copy = Some(Vec::new());
+        self.value(path, at, depth)?;
+        let text = self.reader.copy.take();
+        if self.found > before
+            || self.skips_values_without_records
+            || (depth == 0 && before == 0 && self.reader.peek()?.is_none())
+        {
+            return Ok(());
+        }
+        self.found += 1;
+        let cause = Error::input("it has nothing at the path of -RECORDS");
+        let Some(text) = text else { return Err(cause.at(format_args!("line {line}"))) };
+        self.records.take(line, Record::Bad(cause, Body::Text(text)))
+    }
+
     fn deliver(&mut self, step: Step, skip: fn(&mut Reader<'r>) -> Result<Vec<u8>>) -> Result<()> {
         match step {
-            Step::Document { line } => (self.take)(line, Record::Document(&self.document)),
+            Step::Document { line } => self.records.take(line, Record::Document(&self.document)),
             Step::Malformed { line, error } => {
-                let text = skip(self.reader).map_err(|lost| lost.at(&error))?;
-                (self.take)(line, Record::Malformed { text: &text, reason: error.to_string() })
+                self.document = Vec::new();
+                let text = skip(&mut self.reader).map_err(|lost| lost.at(&error))?;
+                let cause = Error::input(error.to_string()).caused_by(error);
+                self.records.take(line, Record::Bad(cause, Body::Text(text)))
             }
             Step::End => Ok(()),
         }
@@ -48,7 +132,9 @@ impl<'r> Walk<'_, 'r> {
 
     fn value(&mut self, path: &Path, at: Progress, depth: usize) -> Result<()> {
         let is_match = path.is_match(at);
-        self.matched |= is_match;
+        if is_match {
+            (self.found, self.reader.copy) = (self.found + 1, None);
+        }
         let closer = match self.reader.peek()? {
             _ if depth > MAX_DEPTH => return Err(self.reader.broken(Invalid::TooDeep.into())),
             Some(b'[') => b']',
@@ -63,7 +149,8 @@ impl<'r> Walk<'_, 'r> {
                 self.record()?;
             } else if closer == b']' {
                 let next = path.advance(at, |test| *test == Test::Index(index));
-                self.value(path, next, depth + 1)?;
+                let walk = if path.leads_into_each(at) { Self::holder } else { Self::value };
+                walk(self, path, next, depth + 1)?;
             } else {
                 self.pass(|parser, out| {
                     parser.key(out).and_then(|()| parser.expect(b':', "a colon"))
@@ -85,7 +172,9 @@ impl<'r> Walk<'_, 'r> {
             }
         }
         // `$.items[*]` on an empty list means no records, not a wrong path.
-        self.matched |= index == 0 && path.is_match(path.advance(at, |_| false));
+        self.found += u64::from(
+            index == 0 && (path.is_match(path.advance(at, |_| false)) || path.leads_into_each(at)),
+        );
         self.reader.advance(1);
         Ok(())
     }

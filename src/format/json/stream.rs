@@ -7,6 +7,7 @@ use super::parse::{Dialect, Parsed, Parser};
 use super::recover::{self, Boundary};
 use crate::error::{Error, Result};
 use crate::format::raw::MAX_DOCUMENT_BYTES;
+use crate::format::record::Undecoded;
 use crate::format::window::Window;
 
 #[derive(Debug)]
@@ -33,26 +34,53 @@ enum Place {
 
 pub struct Reader<'a> {
     pub(super) window: Window<'a>,
-    position: Position,
+    pub(super) position: Position,
     /// Whether only white space stands between the start of the line and the window.
     starts_line: bool,
     place: Place,
+    /// A copy of the text that is passed, for as long as that is of a record's size.
+    pub(super) copy: Option<Vec<u8>>,
 }
 
 impl<'a> Reader<'a> {
     /// `source` gives UTF-8.
     pub fn new(source: Box<dyn Read + 'a>) -> Self {
-        Self {
-            window: Window::new(source),
-            position: Position::START,
-            starts_line: true,
-            place: Place::Top,
+        Self::at_line(Window::new(source), 1)
+    }
+
+    pub(super) fn at_line(window: Window<'a>, line: u64) -> Self {
+        let position = Position { line, column: 1 };
+        Self { window, position, starts_line: true, place: Place::Top, copy: None }
+    }
+
+    /// Takes the next lines, if it is plain that a reader of their own would find the same records.
+    /// That is so between records, for lines that run from `{` to `}` and open no comment.
+    pub(super) fn take_lines(&mut self) -> Result<Option<(usize, Vec<u8>)>> {
+        if self.place != Place::Top || self.peek()?.is_none() || self.position.column != 1 {
+            return Ok(None);
         }
+        let (text, mut count, mut length) = (self.window.bytes(), 0, 0);
+        let comment = memchr::memmem::Finder::new("/*");
+        while !Undecoded::is_full(count, length)
+            && let Some(end) = memchr::memchr(b'\n', &text[length..])
+            && let line @ ([b'{', .., b'}'] | [b'{', .., b'}', b'\r']) = &text[length..length + end]
+            // The next line could otherwise belong to a malformed record in this one.
+            && text.get(length + end + 1) == Some(&b'{')
+            && comment.find(line).is_none()
+        {
+            (count, length) = (count + 1, length + end + 1);
+        }
+        self.position.line += count as u64;
+        Ok((count > 0).then(|| (count, self.window.consume(length).to_vec())))
     }
 
     pub(super) fn advance(&mut self, count: usize) -> &[u8] {
         let passed = self.window.consume(count);
         self.position = self.position.after(passed);
+        if self.copy.is_some() {
+            self.copy.take_if(|copy| copy.len() + count > MAX_DOCUMENT_BYTES);
+            self.copy.iter_mut().for_each(|copy| copy.extend_from_slice(passed));
+        }
         match passed.iter().rfind(|byte| !matches!(byte, b' ' | b'\t')) {
             None => {}
             Some(last) => self.starts_line = *last == b'\n',

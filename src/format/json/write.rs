@@ -20,6 +20,18 @@ pub enum Style {
     Plain,
 }
 
+impl Style {
+    /// As checkpoints have it.
+    pub fn stored_name(self) -> &'static str {
+        match self {
+            Self::Relaxed => "Relaxed",
+            Self::Exact => "Exact",
+            Self::Canonical => "Canonical",
+            Self::Plain => "Plain",
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Unprintable {
     #[error("holds text that is not valid UTF-8")]

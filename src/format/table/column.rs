@@ -8,6 +8,7 @@ use super::evidence::{Evidence, Example, Spot};
 use super::number::Point;
 use super::row::{Cell, MAX_COLUMNS, Mark, too_many_columns};
 use crate::error::{Error, Result, plural, suggestion};
+use crate::format::path::Path;
 use crate::format::raw::{self, kind};
 
 /// The type of each field that the target holds in one type.
@@ -23,6 +24,8 @@ pub struct Typing {
     pub stored: StoredTypes,
     /// Whether the stored documents are about to be replaced, so that cells need not fit their types.
     pub replaces_stored: bool,
+    /// What a stage takes out again, so that its cells need no type.
+    pub removed: Vec<Path>,
 }
 
 pub struct Column {
@@ -107,6 +110,7 @@ impl Columns {
             self.typing.stated.iter().find(|(stated, _)| folded(stated) == folded(name))
         };
         let stated = stated_for(name).or_else(|| stated_for("*")).map(|(_, stated)| stated.clone());
+        let stated = if self.is_removed(name) { Some(Some(Type::Text)) } else { stated };
         let stored = self
             .typing
             .stored
@@ -124,6 +128,28 @@ impl Columns {
             conversion: Conversion::TEXT,
         });
         Ok(self.list.len() - 1)
+    }
+
+    fn is_removed(&self, name: &str) -> bool {
+        self.typing.removed.iter().any(|path| path.covers(name))
+    }
+
+    /// Fails if a path that is to be removed is no column. Its misspelled column would stay.
+    pub fn check_removed(&self) -> Result<()> {
+        let is_column = |path: &&Path| {
+            // A column of JSON may have the path inside it.
+            let holds = |it: &Column| {
+                it.conversion.target != Type::Text && Path::dotted(&it.name).covers(path)
+            };
+            self.list.iter().any(|column| path.covers(&column.name) || holds(column))
+        };
+        match self.typing.removed.iter().find(|path| !self.list.is_empty() && !is_column(path)) {
+            Some(path) => Err(Error::usage(format!(
+                "there is no column {path} to leave out{}",
+                suggestion(path, self.names())
+            ))),
+            None => Ok(()),
+        }
     }
 
     pub fn is_stated(&self, column: usize) -> bool {
@@ -158,7 +184,7 @@ impl Columns {
         }
     }
 
-    /// Chooses the types. Returns what the user should hear of.
+    /// Chooses the types. Returns what the user should be told.
     pub fn decide(&mut self) -> Result<Vec<String>> {
         for (name, _) in self
             .typing
@@ -180,7 +206,7 @@ impl Columns {
         for column in &mut self.list {
             let name = &column.name;
             let target = column.target(self.typing.replaces_stored).map_err(|cause| {
-                Error::input(format!("the column {name} {cause}")).then(format_args!("Mend the file, or state a type: -COLUMNTYPES '{name}=string' keeps every cell as text, and another type rejects the rows that do not fit it"))
+                Error::input(format!("the column {name} {cause}")).then(format_args!("Fix the file, or state a type: -COLUMNTYPES '{name}=string' keeps every cell as text, and another type rejects the rows that do not fit it"))
             })?;
             if target == Type::Text && !self.typing.spelling.raw_text {
                 tidied = [tidied[0] + column.tidied[0], tidied[1] + column.tidied[1]];
@@ -219,6 +245,7 @@ impl Columns {
             .list
             .iter()
             .take(SHOWN)
+            .filter(|column| !self.is_removed(&column.name))
             .map(|column| format!("{}={}", column.name, column.conversion.target))
             .collect();
         types.extend(

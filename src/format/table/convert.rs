@@ -11,10 +11,13 @@ use super::row::{Cell, Mark};
 use crate::format::decimal;
 use crate::format::json::{self, Dialect, OwnedValue};
 use crate::format::raw::{self, kind};
+use crate::format::schema::Sort;
 
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Type {
     Text,
+    /// Text for a column of another type, so that `NULL` and its like are empty cells.
+    Unconverted,
     Bool,
     Int32,
     Int64,
@@ -82,20 +85,24 @@ impl Type {
         }))
     }
 
-    /// The type that gives values like this one.
-    pub fn of(value: raw::Value) -> Option<Self> {
-        Some(match value.kind {
-            kind::STRING => Self::Text,
-            kind::BOOL => Self::Bool,
-            kind::INT32 => Self::Int32,
-            kind::INT64 => Self::Int64,
-            kind::DOUBLE => Self::Double,
-            kind::DECIMAL => Self::Decimal,
-            kind::DATE => Self::Date(None),
-            kind::OBJECT_ID => Self::ObjectId,
-            kind::BINARY if value.binary()?.0 == raw::UUID => Self::Uuid,
-            _ => return None,
+    /// The type that gives values of this sort.
+    pub fn of(sort: Sort) -> Option<Self> {
+        Some(match sort {
+            Sort::Text => Self::Text,
+            Sort::Bool => Self::Bool,
+            Sort::Int => Self::Int32,
+            Sort::Long => Self::Int64,
+            Sort::Double => Self::Double,
+            Sort::Decimal => Self::Decimal,
+            Sort::Date => Self::Date(None),
+            Sort::ObjectId => Self::ObjectId,
+            Sort::Uuid => Self::Uuid,
+            Sort::Blob | Sort::EmptyDocument | Sort::Json => return None,
         })
+    }
+
+    pub fn of_value(value: raw::Value) -> Option<Self> {
+        Sort::of(value).and_then(Self::of)
     }
 
     pub fn is_number(&self) -> bool {
@@ -106,7 +113,7 @@ impl Type {
 impl std::fmt::Display for Type {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(match self {
-            Self::Text => "string",
+            Self::Text | Self::Unconverted => "string",
             Self::Bool => "bool",
             Self::Int32 => "int",
             Self::Int64 => "long",
@@ -130,7 +137,7 @@ pub enum Blanks {
     Text,
 }
 
-/// What the user says of how values are spelt.
+/// What the user says of how values are written.
 #[derive(Clone, Debug, Default)]
 pub struct Spelling {
     pub culture: Option<Culture>,
@@ -232,7 +239,7 @@ impl Conversion {
             Some(kind)
         };
         match &self.target {
-            Type::Text => {
+            Type::Text | Type::Unconverted => {
                 let text = cell.text(spelling.raw_text);
                 raw::push_string(
                     out,

@@ -87,7 +87,7 @@ impl Reading {
 
 /// Two ways of reading the same kind of value, of which the cells may or may not rule out one.
 #[derive(Default)]
-struct Rivals {
+struct Alternatives {
     readings: [Reading; 2],
     /// A cell that both take, with different results.
     dispute: Option<Example>,
@@ -95,7 +95,7 @@ struct Rivals {
     fitting: u64,
 }
 
-impl Rivals {
+impl Alternatives {
     /// The better reading's index, and a cell in doubt if neither is better.
     fn best(&self) -> (usize, Option<&Example>) {
         let [first, second] = self.readings.each_ref().map(|reading| reading.fitting);
@@ -111,13 +111,13 @@ pub struct Evidence {
     /// One cell that only text keeps whole settles the column.
     keeps_text: bool,
     /// With a decimal dot, and with a comma.
-    numbers: Rivals,
+    numbers: Alternatives,
     dispute_has_comma: bool,
     /// Day first, and month first.
-    dates: Rivals,
+    dates: Alternatives,
     short_year: Option<Example>,
-    /// A number or date, but not as the user has said that they are spelt.
-    misspelt: Option<Example>,
+    /// A number or date, but not in the format that the user has named.
+    misformatted: Option<Example>,
     bools: u64,
     object_ids: u64,
     json: u64,
@@ -172,7 +172,7 @@ impl Evidence {
             _ if (spelling.culture.is_some() || spelling.date_pattern.is_some())
                 && super::header::is_value(cell) =>
             {
-                self.misspelt.get_or_insert_with(|| Example::new(spot, text));
+                self.misformatted.get_or_insert_with(|| Example::new(spot, text));
             }
             _ => {
                 self.words += 1;
@@ -275,8 +275,12 @@ impl Evidence {
     pub fn infer(&self) -> Result<Type, String> {
         let numbers = &self.numbers.readings[self.numbers.best().0];
         let dates = &self.dates.readings[self.dates.best().0];
-        if let Some(cell) = self.misspelt.as_ref().filter(|_| self.words == 0 && !self.keeps_text) {
-            return Err(format!("has {cell}, which is not spelt as -CULTURE or -DATEFORMAT says"));
+        if let Some(cell) =
+            self.misformatted.as_ref().filter(|_| self.words == 0 && !self.keeps_text)
+        {
+            return Err(format!(
+                "has {cell}, which is not written as -CULTURE or -DATEFORMAT says"
+            ));
         }
         let (target, reading, what) = match self.filled {
             _ if self.is_empty() || self.is_surely_text() => return Ok(Type::Text),
@@ -296,8 +300,8 @@ impl Evidence {
             return Ok(target);
         }
         // Cells that only the other spelling takes are no sign of text.
-        let rivals = if target.is_number() { &self.numbers } else { &self.dates };
-        let mixes_spellings = reading.fitting < self.filled && rivals.fitting == self.filled;
+        let alternatives = if target.is_number() { &self.numbers } else { &self.dates };
+        let mixes_spellings = reading.fitting < self.filled && alternatives.fitting == self.filled;
         if !mixes_spellings && (strays * 2 > reading.sure() || strays > FEW.max(self.filled / 100))
         {
             return Ok(Type::Text);

@@ -1,15 +1,18 @@
 //! A document as a row: a column for each dotted path.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use super::row::{MAX_COLUMNS, too_many_columns};
 use crate::error::{Error, Result};
 use crate::format::json::describe;
+use crate::format::path::{self, Path};
 use crate::format::raw::{self, Value, kind};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Node {
     key: Vec<u8>,
+    depth: usize,
     column: Option<usize>,
     /// Whether a subdocument here is one cell, once that has been asked.
     is_whole: Option<bool>,
@@ -27,13 +30,15 @@ struct Place {
     is_gathered: bool,
 }
 
+#[derive(Clone)]
 pub struct Flattener {
     names: Vec<String>,
     /// A tree of keys; the root is first.
     nodes: Vec<Node>,
     /// Whether the columns are the paths that are met, rather than a given list.
     discovers: bool,
-    is_whole: Box<dyn Fn(&str) -> bool + Send>,
+    listed: Arc<[Path]>,
+    is_whole: Arc<dyn Fn(&str) -> bool + Send + Sync>,
     /// For each column, the one whose place it shares, since a list may name a path twice.
     twins: Vec<usize>,
     places: Vec<Option<Place>>,
@@ -71,12 +76,13 @@ impl Flattener {
     }
 
     /// The same, but a subdocument whose path `is_whole` is one cell.
-    pub fn discovering_down_to(is_whole: impl Fn(&str) -> bool + Send + 'static) -> Self {
+    pub fn discovering_down_to(is_whole: impl Fn(&str) -> bool + Send + Sync + 'static) -> Self {
         Self {
-            is_whole: Box::new(is_whole),
+            is_whole: Arc::new(is_whole),
             names: Vec::new(),
             nodes: vec![Node::default()],
             discovers: true,
+            listed: Arc::default(),
             twins: Vec::new(),
             places: Vec::new(),
             gathered: Vec::new(),
@@ -84,15 +90,21 @@ impl Flattener {
     }
 
     /// Paths may end at a subdocument, and reach into arrays by number or across all elements.
-    pub fn of(paths: &[String]) -> Result<Self> {
-        let mut flattener = Self::discovering();
-        for path in paths {
-            let node = path
-                .split('.')
-                .fold(0, |node, key| flattener.child(node, key.as_bytes()).unwrap_or(node));
-            flattener.add_column(node, path.clone())?;
-        }
+    pub fn of(paths: &[Path]) -> Result<Self> {
+        let mut flattener = Self { listed: paths.into(), ..Self::discovering() };
+        paths.iter().try_for_each(|path| flattener.add_path(path).map(drop))?;
         Ok(Self { discovers: false, ..flattener })
+    }
+
+    /// The column of a path that another flattener has met, which is added if it is new.
+    pub fn column_for(&mut self, path: &str) -> Result<usize> {
+        let known = self.child(0, path.as_bytes()).and_then(|node| self.nodes[node].column);
+        known.map_or_else(|| self.add_path(path), Ok)
+    }
+
+    fn add_path(&mut self, path: &str) -> Result<usize> {
+        let node = self.child(0, path.as_bytes()).unwrap_or_default();
+        self.add_column(node, path.to_owned())
     }
 
     pub fn names(&self) -> &[String] {
@@ -124,7 +136,11 @@ impl Flattener {
         let Node { children, by_key, .. } = &mut self.nodes[node];
         by_key.insert(key.to_vec(), children.len());
         children.push(new);
-        self.nodes.push(Node { key: key.to_vec(), ..Node::default() });
+        self.nodes.push(Node {
+            key: key.to_vec(),
+            depth: self.nodes[node].depth + 1,
+            ..Node::default()
+        });
         Some(new)
     }
 
@@ -191,26 +207,24 @@ impl Flattener {
             if has_fields && (self.discovers || !self.nodes[child].children.is_empty()) {
                 self.walk(child, value.bytes, document, Some(&trail))?;
             } else if value.kind == kind::ARRAY && !self.discovers {
-                self.gather_below(child, value, &mut Vec::new());
+                self.gather_below(child, value, self.nodes[child].depth);
             }
         }
         Ok(())
     }
 
-    /// Fills the columns that go on from `node` into `array`; `keys` leads from the array to `node`.
-    fn gather_below(&mut self, node: usize, array: Value, keys: &mut Vec<Vec<u8>>) {
+    /// Fills the columns below `node` from an array that is `depth` names from the root.
+    fn gather_below(&mut self, node: usize, array: Value, depth: usize) {
         for index in 0..self.nodes[node].children.len() {
-            let child = self.nodes[node].children[index];
-            keys.push(self.nodes[child].key.clone());
-            let start = self.gathered.len();
+            let (child, start) = (self.nodes[node].children[index], self.gathered.len());
             if let Some(column) = self.nodes[child].column
-                && let Some(kind) = reach(array, keys, &mut self.gathered)
+                && let Some(kind) =
+                    path::gather(&self.listed[column].steps[depth..], array, &mut self.gathered)
             {
                 self.places[column] =
                     Some(Place { kind, start, end: self.gathered.len(), is_gathered: true });
             }
-            self.gather_below(child, array, keys);
-            keys.pop();
+            self.gather_below(child, array, depth);
         }
     }
 }
@@ -227,29 +241,4 @@ impl Trail<'_> {
             .map_err(|_| Error::input("a field name is not valid UTF-8"))?;
         self.above.map_or(Ok(key.to_owned()), |above| Ok(format!("{}.{key}", above.name()?)))
     }
-}
-
-/// Appends what `keys` lead to from `value`, and returns its type. A name applied to an array
-/// gives an array, of what it leads to in each element.
-fn reach(value: Value, keys: &[Vec<u8>], out: &mut Vec<u8>) -> Option<u8> {
-    let Some((key, rest)) = keys.split_first() else {
-        out.extend_from_slice(value.bytes);
-        return Some(value.kind);
-    };
-    if value.kind != kind::ARRAY || key.iter().all(u8::is_ascii_digit) {
-        let (_, child) = raw::elements(value.is_container().then_some(value.bytes)?)
-            .find(|(name, _)| name == key)?;
-        return reach(child, rest, out);
-    }
-    let (start, mut count) = (raw::open(out), 0);
-    for item in value.items() {
-        let before = out.len();
-        raw::put_index(out, kind::NULL, count);
-        match reach(item, keys, out) {
-            Some(kind) => (out[before], count) = (kind, count + 1),
-            None => out.truncate(before),
-        }
-    }
-    raw::close(out, start);
-    Some(kind::ARRAY)
 }

@@ -108,7 +108,7 @@ pub fn find(rows: &[Row], header: &Header) -> Result<usize> {
             "line {} or line {} could be the header",
             rows[found].line, rows[later].line
         ))
-        .then("-HEADERLINE takes the first, and -SKIPROWS passes over lines"));
+        .then("-HEADERLINE takes the first, and -SKIPROWS skips lines"));
     }
     let width = filled(rows[found]);
     let is_title = |index: &usize| {
@@ -121,7 +121,7 @@ pub fn find(rows: &[Row], header: &Header) -> Result<usize> {
         None => Ok(found),
         Some(_) if *header == Header::Present => Ok(0),
         Some(rival) => Err(Error::input(format!("line {} or line {} could be the header, since the first has too few names for the rows", rows[rival].line, rows[found].line))
-            .then("Mend the header, or pass over the lines above it with -SKIPROWS")),
+            .then("Fix the header, or skip the lines above it with -SKIPROWS")),
     }
 }
 

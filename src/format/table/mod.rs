@@ -14,9 +14,9 @@ pub mod number;
 mod read;
 pub mod row;
 mod saved;
-pub mod write;
+mod write;
 mod xlsx;
 
 pub use header::Header;
-pub use read::{Layout, Source, records, survey};
+pub use read::{CSV, Layout, TSV, XLSX};
 pub use saved::SavedRows;

@@ -1,6 +1,7 @@
 //! Numbers as people spell them.
 
 use crate::format::decimal;
+use crate::format::raw::{Value, kind};
 
 /// The decimal mark. The other of the two, a space or an apostrophe may group thousands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -140,4 +141,20 @@ pub fn as_double(clean: &str) -> Option<f64> {
     let is_short = clean.len() <= 15 && number.is_normal();
     (is_short || significant(clean).eq(significant(zmij::Buffer::new().format(number))))
         .then_some(number)
+}
+
+/// A number, or text that is one and would lose nothing, as digits and a power of ten.
+pub fn exact_parts(value: Value) -> Option<(i128, i64)> {
+    match value.kind {
+        kind::INT32 | kind::INT64 => Some((value.as_integer()?.into(), 0)),
+        kind::DECIMAL => decimal::parts(value.fixed()),
+        kind::DOUBLE => decimal::parts(decimal::parse(
+            zmij::Buffer::new().format(f64::from_le_bytes(value.fixed())),
+        )?),
+        _ => {
+            let text = value.as_str().filter(|text| !text.contains([',', ' ', '\'']))?;
+            matches!(read(text, Point::Dot, &mut String::new())?, Shape::Number(_))
+                .then(|| decimal::parts(decimal::parse(text)?))?
+        }
+    }
 }

@@ -1,18 +1,41 @@
-//! The two passes over a table. Both find the header and pick out the data rows in the same way.
+//! The two skips a table. Both find the header and pick out the data rows in the same way.
 
 use std::fs::File;
 use std::io::Read;
+use std::sync::Arc;
 
 use super::column::Columns;
 use super::convert::{self, Type};
 use super::header::{self, Header, SAMPLE_ROWS};
 use super::nest::{Filling, Nest};
-use super::row::{Cell, Mark, OwnedRow, Row};
+use super::row::{Cell, Mark, Row, Rows};
 use super::saved::SavedRows;
+use super::write::CsvEncoder;
 use super::{csv, xlsx};
-use crate::error::{Error, Result, plural};
+use crate::error::{Error, IoContext, Result, plural};
 use crate::format::raw::{self, Invalid, MAX_DOCUMENT_BYTES};
-use crate::format::record::{Record, Take};
+use crate::format::record::{Body, Record, Records, Take, Undecoded};
+use crate::format::{Format, Member, Reading, Survey};
+use crate::storage::temporary;
+
+pub static CSV: Format = Format {
+    name: "csv",
+    extensions: &["csv"],
+    is_untyped: true,
+    survey,
+    read,
+    encoder: Some(|writing| CsvEncoder::for_file(writing, b',')),
+};
+
+pub static TSV: Format = Format {
+    name: "tsv",
+    extensions: &["tsv", "tab"],
+    encoder: Some(|writing| CsvEncoder::for_file(writing, b'\t')),
+    ..CSV
+};
+
+pub static XLSX: Format =
+    Format { name: "xlsx", extensions: &["xlsx", "xlsm"], encoder: None, ..CSV };
 
 /// What the user says of a table's shape.
 #[derive(Clone, Debug, Default)]
@@ -32,14 +55,20 @@ pub struct Layout {
     pub picked: Vec<String>,
 }
 
-pub enum Source<'a> {
+enum Source<'a> {
     Text {
         text: Box<dyn Read + 'a>,
         prefers_tabs: bool,
     },
     /// Its rows are also set aside, since unpacking and parsing it is most of the work.
-    Workbook(File, &'a mut SavedRows),
+    Workbook(File, &'a mut SavedRows, usize),
     Saved(&'a SavedRows, usize),
+}
+
+impl<'a> Source<'a> {
+    fn text(member: Member<'a>, reading: &Reading) -> Result<Self> {
+        Ok(Self::Text { prefers_tabs: *member.format == TSV, text: reading.text(member.bytes)? })
+    }
 }
 
 /// What the first rows tell.
@@ -48,6 +77,8 @@ struct Shape {
     fields: Vec<(usize, String, Option<Type>)>,
     is_named: Vec<bool>,
     header: Vec<String>,
+    /// As it stands in the file, for the rejects.
+    header_text: Arc<str>,
     fewest_cells: usize,
     /// Where every cell is quoted, `""` is only an empty cell.
     quotes_everything: bool,
@@ -76,7 +107,7 @@ impl Shape {
         let mut remarks = Vec::new();
         if first > 1 {
             remarks.push(format!(
-                "{} above the header on line {} passed over: {:?}",
+                "{} above the header on line {} skipped: {:?}",
                 plural(first as u64 - 1, "row"),
                 rows[first - 1].line,
                 rows[0].text.chars().take(60).collect::<String>()
@@ -140,7 +171,19 @@ impl Shape {
             .all(|cell| cell.mark != Mark::Bare);
         let fewest_cells = if is_workbook || layout.allows_short_rows { 0 } else { width };
         let header = if first > 0 { header } else { Vec::new() };
-        Ok((Self { fields, is_named, header, fewest_cells, quotes_everything, remarks }, first))
+        let header_text = rows[..first].last().map_or("", |row| row.text).into();
+        Ok((
+            Self {
+                fields,
+                is_named,
+                header,
+                header_text,
+                fewest_cells,
+                quotes_everything,
+                remarks,
+            },
+            first,
+        ))
     }
 
     /// Files that were joined with `cat` repeat their header.
@@ -178,19 +221,20 @@ impl Shape {
 fn data_rows(
     source: Source,
     layout: &Layout,
-    mut visit: impl FnMut(&Shape, Row) -> Result<()>,
+    mut visit: impl FnMut(&Arc<Shape>, Row) -> Result<()>,
 ) -> Result<Vec<String>> {
     const SAMPLE_BYTES: usize = 8 * 1024 * 1024;
     let is_workbook = !matches!(source, Source::Text { .. });
-    let (mut sample, mut sampled_bytes, mut shape, mut repeats) = (Vec::new(), 0, None, 0);
-    let mut take = |shape: &Shape, row: Row| {
+    let (mut sample, mut shape, mut repeats) = (Rows::default(), None, 0);
+    let mut take = |shape: &Arc<Shape>, row: Row| {
         let is_repeat = shape.is_header_again(row);
         repeats += u64::from(is_repeat);
         if is_repeat { Ok(()) } else { visit(shape, row) }
     };
-    let start = |sample: Vec<OwnedRow>, take: &mut dyn FnMut(&Shape, Row) -> Result<()>| {
-        let rows: Vec<_> = sample.iter().map(OwnedRow::view).collect();
+    let start = |sample: Rows, take: &mut dyn FnMut(&Arc<Shape>, Row) -> Result<()>| {
+        let rows: Vec<_> = sample.iter().collect();
         let (shape, first) = Shape::of(&rows, layout, is_workbook)?;
+        let shape = Arc::new(shape);
         rows[first..].iter().try_for_each(|row| take(&shape, *row)).map(|()| Some(shape))
     };
     let mut each = |row: Row| {
@@ -202,9 +246,9 @@ fn data_rows(
             _ if is_blank || row.line <= layout.skip_lines => {}
             Some(shape) => take(shape, row)?,
             None => {
-                sample.push(OwnedRow::new(row));
-                sampled_bytes += row.text.len();
-                if sample.len() == SAMPLE_ROWS || (sampled_bytes > SAMPLE_BYTES && sample.len() > 1)
+                sample.push(row);
+                if sample.count() == SAMPLE_ROWS
+                    || (sample.text.len() > SAMPLE_BYTES && sample.count() > 1)
                 {
                     shape = start(std::mem::take(&mut sample), &mut take)?;
                 }
@@ -216,28 +260,32 @@ fn data_rows(
         Source::Text { text, prefers_tabs } => {
             csv::rows(text, layout.separator, prefers_tabs, &mut each).map(|()| None)?
         }
-        Source::Workbook(file, saved) => {
-            saved.record(&mut each, |visit| xlsx::rows(file, layout.sheet.as_deref(), visit))?
-        }
+        Source::Workbook(file, saved, table) => saved
+            .record(table, &mut each, |visit| xlsx::rows(file, layout.sheet.as_deref(), visit))?,
         Source::Saved(saved, table) => saved.replay(table, &mut each).map(|()| None)?,
     });
-    if !sample.is_empty() {
+    if sample.count() > 0 {
         shape = start(sample, &mut take)?;
     }
-    remarks.extend(shape.into_iter().flat_map(|shape| shape.remarks));
+    remarks.extend(shape.iter().flat_map(|shape| shape.remarks.clone()));
     remarks.extend(
-        (repeats > 0)
-            .then(|| format!("{} that repeat the header passed over", plural(repeats, "row"))),
+        (repeats > 0).then(|| format!("{} that repeat the header skipped", plural(repeats, "row"))),
     );
     Ok(remarks)
 }
 
-pub fn survey(
-    source: Source,
-    layout: &Layout,
-    columns: &mut Columns,
-    mut remark: impl FnMut(String),
-) -> Result<()> {
+fn survey(member: Member, survey: &mut Survey) -> Result<()> {
+    let Survey { reading, columns, workbooks, remarks, .. } = survey;
+    let (name, layout) = (member.name.clone(), &reading.layout);
+    let mut remark = |remark: String| remarks.push(format!("{name}: {remark}"));
+    let source = match *member.format == XLSX {
+        true => Source::Workbook(
+            temporary::copy_of(member.bytes).cannot("read")?,
+            workbooks,
+            member.number,
+        ),
+        false => Source::text(member, reading)?,
+    };
     let mut places: Option<Vec<(usize, usize)>> = None;
     let (mut totals, mut last_line) = (Vec::new(), 0);
     let remarks = data_rows(source, layout, |shape, row| {
@@ -298,49 +346,92 @@ pub fn survey(
     Ok(())
 }
 
-pub fn records(source: Source, layout: &Layout, columns: &Columns, take: Take) -> Result<()> {
-    let (mut nest, mut document, mut scratch) = (None, Vec::new(), String::new());
-    let read = data_rows(source, layout, |shape, row| {
-        let nest = match &mut nest {
-            Some(nest) => nest,
-            None => {
-                let mut new = Nest::default();
-                for &(place, ref name, _) in &shape.fields {
-                    let name = columns.as_stored(name);
-                    new.add(
-                        name,
-                        place,
-                        columns
-                            .find(name)
-                            .ok_or_else(|| Error::input("it changed while it was being read"))?,
-                        layout.is_flat || !layout.picked.is_empty(),
-                    )?;
-                }
-                nest.insert(new)
-            }
+/// Rows are cut apart here, and left for other threads to convert.
+fn read(member: Member, survey: &Arc<Survey>, records: &mut dyn Records) -> Result<()> {
+    let source = match *member.format == XLSX {
+        true => Source::Saved(&survey.workbooks, member.number),
+        false => Source::text(member, &survey.reading)?,
+    };
+    let (mut converter, mut rows) = (None::<Arc<Converter>>, Rows::default());
+    let read = data_rows(source, &survey.reading.layout, |shape, row| {
+        let converter = match &mut converter {
+            Some(converter) => converter,
+            none => none.insert(Converter::new(shape, survey)?.into()),
         };
-        let cell_at = |place| {
-            Some(row.cell(place))
-                .filter(|cell| !(shape.quotes_everything && cell.raw.is_empty()))
-                .unwrap_or(Cell::EMPTY)
-        };
-        let mut filling = Filling {
-            columns,
-            cell_at,
-            scratch: &mut scratch,
-            numbers_are_indexes: layout.numbers_are_indexes,
-        };
-        document.clear();
-        raw::open(&mut document);
-        let fault =
-            shape.fault(row).or_else(|| nest.put_children(&mut filling, &mut document).err());
-        raw::close(&mut document, 0);
-        match fault
-            .or_else(|| (document.len() > MAX_DOCUMENT_BYTES).then(|| Invalid::TooBig.to_string()))
-        {
-            Some(reason) => take(row.line, Record::Malformed { text: row.text.as_bytes(), reason }),
-            None => take(row.line, Record::Document(&document)),
+        rows.push(row);
+        match Undecoded::is_full(rows.count(), converter.size_of(&rows)) {
+            true => records.defer(converter.undecoded(std::mem::take(&mut rows))),
+            false => Ok(()),
         }
     });
-    read.map(drop)
+    converter
+        .map_or(Ok(()), |converter| records.defer(converter.undecoded(rows)))
+        .and(read.map(drop))
+}
+
+/// Makes documents of one table's rows.
+struct Converter {
+    shape: Arc<Shape>,
+    survey: Arc<Survey>,
+    nest: Nest,
+    /// What the names and types add to each row.
+    row_overhead: usize,
+}
+
+impl Converter {
+    fn new(shape: &Arc<Shape>, survey: &Arc<Survey>) -> Result<Self> {
+        let (columns, layout): (&Columns, _) = (&survey.columns, &survey.reading.layout);
+        let mut nest = Nest::default();
+        for (place, name, _) in &shape.fields {
+            let name = columns.as_stored(name);
+            let column = columns
+                .find(name)
+                .ok_or_else(|| Error::input("it changed while it was being read"))?;
+            nest.add(name, *place, column, layout.is_flat || !layout.picked.is_empty())?;
+        }
+        let row_overhead = shape.fields.iter().map(|(_, name, _)| name.len() + 6).sum();
+        Ok(Self { shape: shape.clone(), survey: survey.clone(), nest, row_overhead })
+    }
+
+    fn size_of(&self, rows: &Rows) -> usize {
+        rows.text.len() + (rows.count() * self.row_overhead).max(rows.spans.len())
+    }
+
+    fn undecoded(self: &Arc<Self>, rows: Rows) -> Undecoded {
+        let (converter, records, bytes) = (self.clone(), rows.count(), self.size_of(&rows));
+        Undecoded { records, bytes, decode: Box::new(move |take| converter.convert(&rows, take)) }
+    }
+
+    fn convert(&self, rows: &Rows, take: Take) -> Result<()> {
+        let (shape, mut document, mut scratch) = (&self.shape, Vec::new(), String::new());
+        for row in rows.iter() {
+            let cell_at = |place| {
+                Some(row.cell(place))
+                    .filter(|cell| !(shape.quotes_everything && cell.raw.is_empty()))
+                    .unwrap_or(Cell::EMPTY)
+            };
+            let mut filling = Filling {
+                columns: &self.survey.columns,
+                cell_at,
+                scratch: &mut scratch,
+                numbers_are_indexes: self.survey.reading.layout.numbers_are_indexes,
+            };
+            document.clear();
+            raw::open(&mut document);
+            let fault = shape
+                .fault(row)
+                .or_else(|| self.nest.put_children(&mut filling, &mut document).err());
+            raw::close(&mut document, 0);
+            let too_big =
+                || (document.len() > MAX_DOCUMENT_BYTES).then(|| Invalid::TooBig.to_string());
+            let Some(reason) = fault.or_else(too_big) else {
+                take(row.line, Record::Document(&document))?;
+                continue;
+            };
+            document = Vec::new();
+            let body = Body::Row { text: row.text.into(), header: shape.header_text.clone() };
+            take(row.line, Record::Bad(Error::input(reason), body))?;
+        }
+        Ok(())
+    }
 }

@@ -20,7 +20,7 @@ pub enum Mark {
     Escaped,
     /// A workbook's text.
     Text,
-    /// A workbook's number or date, spelt here in the clean way whatever the culture.
+    /// A workbook's number or date, written here in the clean way whatever the culture.
     Native,
 }
 
@@ -94,24 +94,37 @@ impl<'a> Row<'a> {
     }
 }
 
-pub struct OwnedRow {
-    line: u64,
-    text: String,
-    spans: Vec<Span>,
-    fault: Option<&'static str>,
+/// Rows that outlive their reader's buffer.
+#[derive(Default)]
+pub struct Rows {
+    pub text: String,
+    pub spans: Vec<Span>,
+    /// Each row's line and fault, and where its text and its spans end.
+    ends: Vec<(u64, Option<&'static str>, usize, usize)>,
 }
 
-impl OwnedRow {
-    pub fn new(row: Row) -> Self {
-        Self {
-            line: row.line,
-            text: row.text.to_owned(),
-            spans: row.spans.to_vec(),
-            fault: row.fault,
-        }
+impl Rows {
+    #[inline]
+    pub fn push(&mut self, row: Row) {
+        self.text.push_str(row.text);
+        self.spans.extend_from_slice(row.spans);
+        self.ends.push((row.line, row.fault, self.text.len(), self.spans.len()));
     }
 
-    pub fn view(&self) -> Row<'_> {
-        Row { line: self.line, text: &self.text, spans: &self.spans, fault: self.fault }
+    pub fn count(&self) -> usize {
+        self.ends.len()
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = Row<'_>> {
+        let mut starts = (0, 0);
+        self.ends.iter().map(move |&(line, fault, text_end, spans_end)| {
+            let (text, spans) = std::mem::replace(&mut starts, (text_end, spans_end));
+            Row {
+                line,
+                text: &self.text[text..text_end],
+                spans: &self.spans[spans..spans_end],
+                fault,
+            }
+        })
     }
 }

@@ -1,5 +1,6 @@
 //! The rows of workbooks, kept in one temporary file between the two passes.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 
@@ -14,14 +15,15 @@ const MARKS: [Mark; 3] = [Mark::Bare, Mark::Text, Mark::Native];
 #[derive(Default)]
 pub struct SavedRows {
     file: Option<File>,
-    /// Where each table starts, and how many rows it has.
-    tables: Vec<(u64, u64)>,
+    /// By the number of its member: where each table starts, and how many rows it has.
+    tables: HashMap<usize, (u64, u64)>,
 }
 
 impl SavedRows {
-    /// Keeps the rows that `read` shows to `visit`, as the next table.
+    /// Keeps the rows that `read` shows to `visit`.
     pub(super) fn record<T>(
         &mut self,
+        table: usize,
         visit: Visit,
         read: impl FnOnce(Visit) -> Result<T>,
     ) -> Result<T> {
@@ -42,7 +44,7 @@ impl SavedRows {
             visit(row)
         })?;
         out.flush().cannot(USING_IT)?;
-        self.tables.push((start, count));
+        self.tables.insert(table, (start, count));
         Ok(outcome)
     }
 
@@ -50,7 +52,7 @@ impl SavedRows {
         let (file, (start, count)) = self
             .file
             .as_ref()
-            .zip(self.tables.get(table))
+            .zip(self.tables.get(&table))
             .ok_or_else(|| Error::input("it changed while it was being read"))?;
         let (mut source, mut text, mut spans) =
             (BufReader::new(file), String::new(), Vec::<Span>::new());

@@ -1,64 +1,57 @@
 //! The CSV and TSV writer.
 
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
 use super::convert::needs_guard;
 use super::flatten::Flattener;
 use crate::error::Result;
 use crate::format::date::{self, FOUR_DIGIT_YEARS};
 use crate::format::decimal;
 use crate::format::json::{self, Style, Unprintable};
-use crate::format::print::Encoder;
+use crate::format::print::{Encoder, FileEncoder, Writing};
 use crate::format::raw::{Value, kind};
 
-#[derive(Clone, Copy, Debug)]
-pub struct CsvForm {
-    pub separator: u8,
-    pub has_header: bool,
-    /// For arrays and other cells that are JSON. `Plain` also leaves ids bare.
-    pub style: Style,
-    pub guards_formulas: bool,
-}
-
+#[derive(Clone)]
 pub struct CsvEncoder {
     flattener: Flattener,
     cells: CellWriter,
-    header_is_due: bool,
+    has_header: bool,
     /// Whether any document has had each column.
-    is_used: Vec<bool>,
+    is_used: Arc<[AtomicBool]>,
 }
 
+#[derive(Clone)]
 struct CellWriter {
-    form: CsvForm,
+    separator: u8,
+    /// For arrays and other cells that are JSON. `Plain` also leaves ids bare.
+    style: Style,
+    guards_formulas: bool,
     /// The bytes that make a cell need quotes.
     is_special: [bool; 256],
     json: Vec<u8>,
-    guarded: u64,
+    guarded: Arc<AtomicU64>,
 }
 
 impl CsvEncoder {
-    /// `written` documents are in the output already.
-    pub fn new(form: CsvForm, flattener: Flattener, written: u64) -> Self {
+    pub(super) fn for_file(writing: &Writing, usual_separator: u8) -> Box<dyn FileEncoder> {
+        let Writing { style, has_header, guards_formulas, .. } = *writing;
+        let separator = writing.separator.unwrap_or(usual_separator);
         // Other separators are quoted too, so that a reader cannot mistake which one is in use.
         // mongoimport knows no quotes in TSV, so there they are kept to what cannot be avoided.
-        let special: &[u8] = if form.separator == b'\t' { b"\n\r" } else { b"\n\r\",;|\t" };
+        let special: &[u8] = if separator == b'\t' { b"\n\r" } else { b"\n\r\",;|\t" };
         let is_special = std::array::from_fn(|byte| {
-            special.contains(&(byte as u8)) || byte == usize::from(form.separator)
+            special.contains(&(byte as u8)) || byte == usize::from(separator)
         });
-        Self {
-            is_used: vec![written > 0; flattener.names().len()],
+        let flattener = writing.columns.clone().unwrap_or_else(Flattener::discovering);
+        let (json, guarded) = Default::default();
+        Box::new(Self {
+            is_used: flattener.names().iter().map(|_| false.into()).collect(),
             flattener,
-            cells: CellWriter { form, is_special, json: Vec::new(), guarded: 0 },
-            header_is_due: form.has_header && written == 0,
-        }
-    }
-
-    fn header(&mut self, out: &mut Vec<u8>) {
-        if std::mem::take(&mut self.header_is_due) && !self.flattener.names().is_empty() {
-            for name in self.flattener.names() {
-                self.cells.text(name.as_bytes(), out);
-                out.push(self.cells.form.separator);
-            }
-            end_row(out);
-        }
+            cells: CellWriter { separator, style, guards_formulas, is_special, json, guarded },
+            has_header,
+        })
     }
 }
 
@@ -69,18 +62,30 @@ fn end_row(out: &mut Vec<u8>) {
 }
 
 impl Encoder for CsvEncoder {
+    fn before(&mut self, number: u64, out: &mut Vec<u8>) {
+        if number == 0 && self.has_header && !self.flattener.names().is_empty() {
+            for name in self.flattener.names() {
+                self.cells.text(name.as_bytes(), out);
+                out.push(self.cells.separator);
+            }
+            end_row(out);
+        }
+    }
+
     fn document(&mut self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        self.header(out);
         if self.flattener.names().is_empty() {
             return Ok(());
         }
         let start = out.len();
-        for (cell, is_used) in self.flattener.cells(document)?.iter().zip(&mut self.is_used) {
+        for (cell, is_used) in self.flattener.cells(document)?.iter().zip(&*self.is_used) {
             if let Some(value) = cell {
-                *is_used = true;
+                // Workers that only read the flag can share its line of the cache.
+                if !is_used.load(Relaxed) {
+                    is_used.store(true, Relaxed);
+                }
                 self.cells.value(value, out).map_err(|cause| cause.in_document(document))?;
             }
-            out.push(self.cells.form.separator);
+            out.push(self.cells.separator);
         }
         // An empty line would be no row to its reader.
         if out.len() == start + 1 {
@@ -90,15 +95,41 @@ impl Encoder for CsvEncoder {
         Ok(())
     }
 
-    fn finish(&mut self, out: &mut Vec<u8>) {
-        self.header(out);
+    fn finish(&mut self, count: u64, out: &mut Vec<u8>) {
+        self.before(count, out);
+    }
+}
+
+impl FileEncoder for CsvEncoder {
+    fn fork(&self) -> Box<dyn FileEncoder> {
+        Box::new(self.clone())
+    }
+
+    fn settings(&self) -> String {
+        let CellWriter { separator, style, guards_formulas, .. } = self.cells;
+        let fields = serde_json::json!(Some(self.flattener.names()).filter(|it| !it.is_empty()));
+        format!(
+            "csv {separator} {} {} {guards_formulas} {fields}",
+            self.has_header,
+            style.stored_name()
+        )
+    }
+
+    /// A row that is cut there lacks a cell, or leaves a quote open.
+    fn broken_end(&self, text: &[u8]) -> usize {
+        memchr::memrchr(self.cells.separator, text).unwrap_or(text.len())
     }
 
     fn remarks(&self) -> Vec<String> {
-        let cells = crate::error::plural(self.cells.guarded, "cell");
-        let guarded = (self.cells.guarded > 0).then(|| format!("in {cells}, text that a spreadsheet would run gains a ' before it; -RAWTEXT leaves it out"));
-        let unused =
-            self.flattener.names().iter().zip(&self.is_used).filter(|(_, is_used)| !**is_used);
+        let count = self.cells.guarded.load(Relaxed);
+        let cells = crate::error::plural(count, "cell");
+        let guarded = (count > 0).then(|| format!("in {cells}, text that a spreadsheet would run gains a ' before it; -RAWTEXT leaves it out"));
+        let unused = self
+            .flattener
+            .names()
+            .iter()
+            .zip(&*self.is_used)
+            .filter(|(_, is_used)| !is_used.load(Relaxed));
         unused
             .map(|(name, _)| format!("no exported document has the field {name}"))
             .chain(guarded)
@@ -126,7 +157,7 @@ impl CellWriter {
             ),
             kind::DECIMAL => decimal::write(value.fixed(), out),
             kind::BOOL => out.extend_from_slice(if value.is_true() { b"true" } else { b"false" }),
-            kind::OBJECT_ID if self.form.style == Style::Plain => {
+            kind::OBJECT_ID if self.style == Style::Plain => {
                 out.extend_from_slice(&json::hex_digits(value.fixed()))
             }
             kind::OBJECT_ID => {
@@ -138,15 +169,14 @@ impl CellWriter {
                 date::write_iso(i64::from_le_bytes(value.fixed()), true, out)
             }
             _ => {
-                let mut text = std::mem::take(&mut self.json);
+                let (mut text, writer) =
+                    (std::mem::take(&mut self.json), json::Writer::new(self.style));
                 text.clear();
-                json::Writer::new(self.form.style).value(value, &mut text)?;
-                // The plain style makes a JSON string of a UUID or a binary, which needs no quotes of its own.
-                let bare = text
-                    .strip_prefix(b"\"")
-                    .and_then(|text| text.strip_suffix(b"\""))
-                    .filter(|text| !text.contains(&b'\\'));
-                self.text(bare.unwrap_or(&text), out);
+                match value.kind {
+                    kind::CODE if self.style != Style::Plain => writer.value(value, &mut text)?,
+                    _ => writer.bare_value(value, &mut text)?,
+                }
+                self.text(&text, out);
                 self.json = text;
             }
         }
@@ -155,14 +185,14 @@ impl CellWriter {
 
     #[inline]
     fn text(&mut self, text: &[u8], out: &mut Vec<u8>) {
-        let guard = self.form.guards_formulas && needs_guard(text);
+        let guard = self.guards_formulas && needs_guard(text);
         let is_quoted = matches!(text, [] | [b' ' | b'"' | 0x0C, ..] | [.., b' ' | 0x0C])
             || text.iter().any(|byte| self.is_special[usize::from(*byte)]);
         if is_quoted {
             out.push(b'"');
         }
         if guard {
-            self.guarded += 1;
+            self.guarded.fetch_add(1, Relaxed);
             out.push(b'\'');
         }
         if !is_quoted {

@@ -4,16 +4,19 @@
 mod tree;
 
 use std::collections::HashMap;
-use std::io::Read;
+use std::sync::Arc;
 
 use tree::{Tree, malformed, trees};
 
-use super::path::Path;
 use super::raw::{self, kind};
-use super::record::{Record, Take};
+use super::record::{Body, Record, Records};
 use super::table::column::Columns;
 use super::table::row::{MAX_COLUMNS, too_many_columns};
+use super::{Format, Member, Survey};
 use crate::error::{Error, Result};
+
+pub static XML: Format =
+    Format { name: "xml", extensions: &["xml"], is_untyped: true, survey, read, encoder: None };
 
 /// Every path that records have; the record itself is the first.
 pub struct Nesting(Vec<Field>);
@@ -146,13 +149,9 @@ impl Builder<'_> {
     }
 }
 
-pub fn survey(
-    text: Box<dyn Read + '_>,
-    path: Option<&Path>,
-    nesting: &mut Nesting,
-    columns: &mut Columns,
-    mut remark: impl FnMut(String),
-) -> Result<()> {
+fn survey(member: Member, survey: &mut Survey) -> Result<()> {
+    let Survey { reading, nesting, columns, remarks, .. } = survey;
+    let (text, path) = (reading.text(member.bytes)?, reading.records.as_ref());
     let mut first_name: Option<String> = None;
     let has_other_text = trees(text, path, |line, tree| {
         let name = &tree.nodes[0].name;
@@ -165,18 +164,14 @@ pub fn survey(
         nesting.learn(0, tree, 0, line, columns)
     })?;
     if has_other_text {
-        remark("text outside the records is passed over".into());
+        remarks.push(format!("{}: text outside the records is skipped", member.name));
     }
     Ok(())
 }
 
-pub fn records(
-    text: Box<dyn Read + '_>,
-    path: Option<&Path>,
-    nesting: &Nesting,
-    columns: &Columns,
-    take: Take,
-) -> Result<()> {
+fn read(member: Member, survey: &Arc<Survey>, records: &mut dyn Records) -> Result<()> {
+    let Survey { reading, nesting, columns, .. } = &**survey;
+    let (text, path) = (reading.text(member.bytes)?, reading.records.as_ref());
     let (mut document, mut scratch) = (Vec::new(), String::new());
     let read = trees(text, path, |line, tree| {
         document.clear();
@@ -186,11 +181,11 @@ pub fn records(
             &mut document,
         );
         match built.and_then(|()| raw::validate(&document).map_err(|invalid| invalid.to_string())) {
-            Ok(()) => take(line, Record::Document(&document)),
+            Ok(()) => records.take(line, Record::Document(&document)),
             Err(reason) => {
                 let mut text = String::new();
                 tree.write(0, &mut text);
-                take(line, Record::Malformed { text: text.as_bytes(), reason })
+                records.take(line, Record::Bad(Error::input(reason), Body::Text(text.into_bytes())))
             }
         }
     });

@@ -124,7 +124,7 @@ pub fn trees(
     path: Option<&Path>,
     mut visit: impl FnMut(u64, &Tree) -> Result<()>,
 ) -> Result<bool> {
-    let children_of_root = Path(vec![Step { test: Test::Any, descends: false }; 2]);
+    let children_of_root = Path::of(vec![Step { test: Test::Any, descends: false }; 2]);
     let steps = path.unwrap_or(&children_of_root);
     let mut reader = Reader::from_reader(BufReader::with_capacity(128 * 1024, text.take(0)));
     reader.config_mut().expand_empty_elements = true;

@@ -19,6 +19,7 @@ pub use write::Reach;
 use super::classify;
 use super::server::Server;
 use crate::error::{Effect, Error, Result};
+use crate::format::documents::Documents;
 use crate::format::raw::{self, Value};
 use crate::runtime::retry::{self, Retries, RetryPolicy};
 use crate::runtime::trace;
@@ -39,7 +40,18 @@ pub struct Cursor(SessionRawBatchCursor);
 /// One reply of a cursor, exactly as it came off the wire.
 pub struct Reply(RawBatch);
 
+impl AsRef<[u8]> for Reply {
+    fn as_ref(&self) -> &[u8] {
+        self.bytes()
+    }
+}
+
 impl Reply {
+    pub fn into_documents(self) -> Documents {
+        let reply = Arc::new(self);
+        Documents::within(reply.clone(), reply.documents())
+    }
+
     pub fn bytes(&self) -> &[u8] {
         self.0.as_raw_document().as_bytes()
     }

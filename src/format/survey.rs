@@ -1,0 +1,63 @@
+//! How files are to be read, and what a first skip them has found.
+
+use std::io::Read;
+
+use encoding_rs::Encoding;
+
+use super::name::Packing;
+use super::path::Path;
+use super::table::column::{Columns, Typing};
+use super::table::{Layout, SavedRows};
+use super::{Format, text, xml};
+use crate::error::{IoContext, Result};
+
+/// What the user says of the inputs, over what their names say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Kind {
+    pub format: Option<&'static Format>,
+    pub packing: Option<Packing>,
+    /// For a name that says nothing. Without it a file is JSON, and an archive's member is skipped.
+    pub default_format: Option<&'static Format>,
+    /// The members of an archive to read. With none, all are read.
+    pub members: &'static [glob::Pattern],
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Reading {
+    pub kind: Kind,
+    pub encoding: Option<&'static Encoding>,
+    /// Where the records are in JSON or XML.
+    pub records: Option<Path>,
+    /// Release 0.1 gave no number to a JSON value that lacks the records' path, so a run that goes
+    /// on from its checkpoint cannot either.
+    pub skips_values_without_records: bool,
+    pub layout: Layout,
+    pub typing: Typing,
+}
+
+impl Reading {
+    pub(super) fn text<'a>(&self, bytes: Box<dyn Read + 'a>) -> Result<Box<dyn Read + 'a>> {
+        text::to_utf8(bytes, self.encoding).cannot("read")
+    }
+}
+
+pub struct Survey {
+    pub reading: Reading,
+    pub columns: Columns,
+    pub(super) nesting: xml::Nesting,
+    pub(super) workbooks: SavedRows,
+    /// What the user should be told: titles and members that are skipped, cells that were tidied.
+    pub remarks: Vec<String>,
+}
+
+impl Survey {
+    pub fn new(reading: Reading) -> Self {
+        Self {
+            columns: Columns::new(reading.typing.clone()),
+            reading,
+            nesting: Default::default(),
+            workbooks: Default::default(),
+            remarks: Vec::new(),
+        }
+    }
+}

@@ -1,0 +1,256 @@
+//! The collection that an import writes to: its key's index, and the staging collection of `-DROP`.
+
+use serde::{Deserialize, Serialize};
+
+use super::CollectionSink;
+use super::collection::TEMPORARY_INDEX;
+use crate::error::{Error, Kind, Result};
+use crate::format::table::column::StoredTypes;
+use crate::mongo::catalog::{self, Collection};
+use crate::mongo::ids::IdSeed;
+use crate::mongo::key::Key;
+use crate::mongo::method::{Method, Mode};
+use crate::mongo::session::Session;
+use crate::mongo::write::Order;
+use crate::mongo::{Namespace, indexes, staging};
+use crate::pipeline::{Job, Tracker};
+
+/// Above this many documents, a scan for each record takes minutes.
+const LARGE: u64 = 10_000;
+
+pub struct WriteOptions {
+    pub namespace: Namespace,
+    pub mode: Mode,
+    pub key: Key,
+    pub order: Order,
+    pub threads: usize,
+    pub creates_index: bool,
+    pub replaces: bool,
+    pub allows_empty: bool,
+    pub is_resumable: bool,
+}
+
+/// What an import keeps in its checkpoint.
+#[derive(Serialize, Deserialize)]
+pub struct Importing {
+    pub seed: IdSeed,
+    /// A resumed run must choose the types that the first did, not those of what it stored.
+    pub stored_types: StoredTypes,
+    /// False in the checkpoints of release 0.1.
+    #[serde(default)]
+    pub numbers_every_value: bool,
+    /// Only the staging collection's rename is left.
+    pub is_loaded: bool,
+    pub is_finished: bool,
+}
+
+impl Job<()> for Importing {
+    const ANNOUNCES: bool = true;
+}
+
+type Tracking<'a> = Tracker<'a, (), Importing>;
+
+pub struct Destination<'a> {
+    options: &'a WriteOptions,
+    /// Where the records go.
+    namespace: Namespace,
+    found: Option<Collection>,
+    /// What tells that collection from another of its name, if it was there before the first record.
+    instance: Option<Vec<String>>,
+    indexes: Vec<Vec<u8>>,
+    key_is_unique: bool,
+    lacks_index: bool,
+    may_have_temporary_index: bool,
+}
+
+impl<'a> Destination<'a> {
+    /// Refuses what cannot work, before any input is read.
+    pub async fn check(session: &mut Session, options: &'a WriteOptions) -> Result<Self> {
+        let WriteOptions { namespace, key, .. } = options;
+        let found = catalog::describe(session, namespace).await?;
+        let is_keyed = options.mode != Mode::Insert;
+        match &found {
+            Some(found) if options.replaces => {
+                staging::check_replaceable(session, namespace, found).await?
+            }
+            Some(found) if found.is_view() || (is_keyed && found.is_time_series()) => {
+                return Err(Error::usage(format!(
+                    "{namespace} is a view, which takes no records, or a time series, which takes only inserts"
+                )));
+            }
+            None if options.mode == Mode::Delete => {
+                drop(catalog::require(session, namespace).await?)
+            }
+            _ => {}
+        }
+        let has_other_key = is_keyed && !key.is_id();
+        let indexes = if found.is_some() && (options.replaces || has_other_key) {
+            indexes::list(session, namespace).await?
+        } else {
+            Vec::new()
+        };
+        let lacks_index = has_other_key && !indexes.iter().any(|index| indexes::serves(index, key));
+        if lacks_index
+            && found.is_some()
+            && !options.creates_index
+            && !options.replaces
+            && catalog::estimate_count(session, namespace).await? > LARGE
+        {
+            return Err(Error::usage(format!(
+                "{namespace} has no index on {}, so each record would scan it",
+                key.0.join(", ")
+            ))
+            .then("-CREATEINDEX makes one"));
+        }
+        let key_is_unique =
+            !has_other_key || indexes.iter().any(|index| indexes::makes_unique(index, key));
+        if options.mode == Mode::Delete && options.is_resumable && !key_is_unique {
+            return Err(Error::usage(
+                "-CHECKPOINT needs a unique index on the key of -MODE delete, or a resumed run could delete a second document for a record",
+            ));
+        }
+        let may_have_temporary_index = lacks_index && !options.creates_index
+            || indexes.iter().any(|index| indexes::name_of(index) == TEMPORARY_INDEX);
+        Ok(Self {
+            namespace: namespace.clone(),
+            found,
+            indexes,
+            key_is_unique,
+            lacks_index,
+            may_have_temporary_index,
+            options,
+            instance: None,
+        })
+    }
+
+    pub fn exists(&self) -> bool {
+        self.found.is_some()
+    }
+
+    /// Finds the collection that has the records of earlier tries, or makes the one for the first.
+    pub async fn open(&mut self, session: &mut Session, tracker: &mut Tracking<'_>) -> Result<()> {
+        let (options, saved) = (self.options, &tracker.saved);
+        let (has_begun, is_loaded) = (saved.sent > 0 || saved.job.is_loaded, saved.job.is_loaded);
+        let has_stored = saved.summary.counts.affected() > 0;
+        if options.replaces {
+            self.namespace = staging::namespace_for(&options.namespace, &saved.run);
+        }
+        if !has_begun && (options.replaces || options.is_resumable && !self.exists()) {
+            // Saved first, so that a later run knows the staging collection's name.
+            tracker.store().into_iter().for_each(|store| store.identity().unbind(&self.binding()));
+            tracker.save().await?;
+            catalog::create(session, &self.namespace, self.found.as_ref()).await?;
+            indexes::copy(session, &self.namespace, &self.indexes).await?;
+        }
+        self.instance = catalog::instance(session, &self.namespace).await?;
+        // A rename keeps the UUID, so the binding shows whether it was the staging collection's.
+        if is_loaded && self.instance.is_none() {
+            self.namespace = options.namespace.clone();
+            self.instance = catalog::instance(session, &self.namespace).await?;
+        }
+        let instance = match &self.instance {
+            None if has_stored || options.replaces => {
+                return Err(Error::usage(format!(
+                    "{} is gone, with the records that the checkpoint counts; remove the checkpoint to start afresh",
+                    self.namespace
+                )));
+            }
+            instance => instance.clone().unwrap_or_default(),
+        };
+        tracker.store().map_or(Ok(()), |store| store.identity().bind(&self.binding(), instance))
+    }
+
+    fn binding(&self) -> String {
+        format!("the collection {}", self.options.namespace)
+    }
+
+    pub async fn sink(
+        &mut self,
+        session: &mut Session,
+        tracker: &Tracking<'_>,
+    ) -> Result<CollectionSink> {
+        let WriteOptions { mode, ref key, order, threads, creates_index, .. } = *self.options;
+        if self.lacks_index && creates_index {
+            indexes::create(session, &self.namespace, &[indexes::on(&key.0, None)]).await?;
+        }
+        let method = Method {
+            mode,
+            key: key.clone(),
+            order,
+            seed: tracker.saved.job.seed,
+            compares_keys: mode == Mode::Insert
+                || self.found.as_ref().is_none_or(Collection::is_known_to_lack_collation),
+            key_is_unique: self.key_is_unique,
+        };
+        let mut sink = CollectionSink::new(&session.server, &self.namespace, method, threads);
+        (sink.maybe_stored_below, sink.lacks_index) =
+            (tracker.saved.sent, self.lacks_index && !creates_index);
+        Ok(sink)
+    }
+
+    async fn drop_temporary_index(&mut self, session: &mut Session) -> Result<()> {
+        if !std::mem::take(&mut self.may_have_temporary_index) {
+            return Ok(());
+        }
+        let found = indexes::list(session, &self.namespace).await?;
+        match found.iter().any(|index| indexes::name_of(index) == TEMPORARY_INDEX) {
+            true => indexes::drop(session, &self.namespace, TEMPORARY_INDEX).await,
+            false => Ok(()),
+        }
+    }
+
+    pub async fn finish(
+        &mut self,
+        session: &mut Session,
+        tracker: &mut Tracking<'_>,
+    ) -> Result<()> {
+        let (options, instance) =
+            (self.options, catalog::instance(session, &self.namespace).await?);
+        // The next insert after a drop makes the collection again, with none of the earlier records.
+        if self.instance.is_some() && instance != self.instance {
+            let cause = format!("{} was dropped or replaced during the import", self.namespace);
+            self.instance = None;
+            return Err(Error::refused(cause));
+        }
+        if instance.is_some() {
+            self.drop_temporary_index(session).await?;
+        }
+        if self.namespace != options.namespace {
+            tracker.verdict()?;
+            if tracker.saved.summary.read == 0 && !options.allows_empty {
+                return Err(Error::input(
+                    "there are no records; -ALLOWEMPTY lets -DROP empty the collection",
+                ));
+            }
+            tracker.saved.job.is_loaded = true;
+            tracker.save().await?;
+            staging::promote(session, &self.namespace, &options.namespace).await?;
+            self.namespace = options.namespace.clone();
+        }
+        tracker.saved.job.is_finished = true;
+        tracker.save().await
+    }
+
+    /// Tidies up after `error`, and adds what state things are in.
+    pub async fn abandon(&mut self, session: &mut Session, mut error: Error) -> Error {
+        let can_resume = self.options.is_resumable
+            && self.instance.is_some()
+            && !matches!(error.kind, Kind::Input | Kind::Rejects | Kind::Usage);
+        let is_staged = self.namespace != self.options.namespace;
+        let tidied = match is_staged {
+            _ if can_resume => Ok(()),
+            true => catalog::drop(session, &self.namespace).await,
+            false => self.drop_temporary_index(session).await,
+        };
+        if is_staged && !error.is_in_doubt() {
+            error = error.then(format_args!("{} is as it was", self.options.namespace));
+        }
+        if is_staged && tidied.is_err() {
+            error = error.then(format_args!(
+                "The staging collection {} is left, and may be dropped",
+                self.namespace
+            ));
+        }
+        if can_resume { error.then("The same command goes on from the checkpoint") } else { error }
+    }
+}

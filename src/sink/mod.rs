@@ -1,0 +1,17 @@
+//! Where records go: a collection, a file, a SQL table, or a handler.
+
+mod collection;
+mod destination;
+mod file;
+mod handler;
+mod sql;
+mod stored_types;
+mod surveying;
+
+pub use collection::CollectionSink;
+pub use destination::{Destination, Importing, WriteOptions};
+pub use file::FileSink;
+pub use handler::{Delivery, HandlerSink};
+pub use sql::{SqlOptions, SqlSink};
+pub use stored_types::stored_types;
+pub use surveying::{Discard, Surveying};

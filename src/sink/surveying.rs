@@ -1,0 +1,49 @@
+//! A sink that notes the schema of what passes on to another.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::format::schema::Schema;
+use crate::pipeline::{Ack, Batch, Encode, Sink, Write};
+
+pub struct Surveying<K> {
+    pub sink: K,
+    pub schema: Schema,
+}
+
+impl<K: Sink> Sink for Surveying<K> {
+    type Encoded = (K::Encoded, Schema);
+
+    fn encoder(&self) -> Encode<Self::Encoded> {
+        let (encode, known) = (self.sink.encoder(), self.schema.clone());
+        Arc::new(move |batch| {
+            let (encoded, mut schema) = (encode(batch)?, known.clone());
+            batch.documents.iter().try_for_each(|(document, _)| schema.observe(document))?;
+            Ok((encoded, schema))
+        })
+    }
+
+    async fn write(&mut self, batch: Batch, (encoded, schema): Self::Encoded) -> Result<Write> {
+        self.schema.merge(&schema)?;
+        self.sink.write(batch, encoded).await
+    }
+
+    async fn sync(&mut self) -> Result<u64> {
+        self.sink.sync().await
+    }
+}
+
+/// For a pass that only looks.
+pub struct Discard;
+
+impl Sink for Discard {
+    type Encoded = ();
+
+    fn encoder(&self) -> Encode<()> {
+        Arc::new(|_| Ok(()))
+    }
+
+    async fn write(&mut self, _: Batch, (): ()) -> Result<Write> {
+        Ok(Write::Done(Ack::default()))
+    }
+}

@@ -1,0 +1,73 @@
+//! A change stream as a source.
+
+use std::ops::ControlFlow;
+use std::time::{Duration, Instant};
+
+use crate::error::Result;
+use crate::format::documents::{Documents, FULL_BYTES, FULL_RECORDS};
+use crate::mongo::changes::{Changes, ClusterTime, Page, Position};
+use crate::pipeline::{Chunk, Feed, Source};
+use crate::runtime::trace;
+
+/// When a stream ends.
+#[derive(Clone, Copy)]
+pub struct StreamLimits {
+    pub quantity: Option<u64>,
+    pub idle_limit: Option<Duration>,
+    /// Whether it goes on after a drop or rename.
+    pub keeps_alive: bool,
+}
+
+pub struct StreamSource {
+    pub changes: Changes,
+    pub limits: StreamLimits,
+    /// When the run began. Until the stream is there, silence only means that the server is still searching.
+    pub present: ClusterTime,
+    /// The events in each chunk, if they are handed over in calls.
+    pub events_per_call: Option<usize>,
+}
+
+pub enum EventsPassed {
+    /// Each event holds its own position.
+    Events(Documents),
+    /// The stream has moved on with no event.
+    Quiet(Position),
+}
+
+impl Source for StreamSource {
+    type Position = EventsPassed;
+
+    async fn feed(self, feed: Feed<EventsPassed>) -> Result<()> {
+        let Self { changes, limits, present, events_per_call } = self;
+        let (records, bytes) =
+            events_per_call.map_or((FULL_RECORDS, FULL_BYTES), |it| (it, usize::MAX));
+        let (name, mut left) = ("the stream".into(), limits.quantity.unwrap_or(u64::MAX));
+        let mut quiet_since = Some(Instant::now());
+        let take = async |Page { mut events, end, is_invalidated }| {
+            let is_quiet = events.is_empty() && !is_invalidated && end.time() >= Some(present);
+            events.retain(|_, _| left.checked_sub(1).map(|less| left = less).is_some());
+            for events in events.split(records, bytes) {
+                quiet_since = None;
+                feed.send(Chunk::of(&name, events.clone(), EventsPassed::Events(events))).await?;
+            }
+            if left == 0 {
+                return Ok(ControlFlow::Break(()));
+            }
+            feed.send(Chunk::of(&name, Documents::default(), EventsPassed::Quiet(end))).await?;
+            let mut ends = is_invalidated && !limits.keeps_alive;
+            if is_invalidated {
+                feed.drain().await?;
+                trace::note(match ends {
+                    true => "a drop or rename ended the stream",
+                    false => "a drop or rename invalidated the stream; going on after it",
+                });
+            } else if let Some(limit) = limits.idle_limit.filter(|_| is_quiet) {
+                // The time that a handler takes is not idle.
+                feed.drain().await?;
+                ends = quiet_since.get_or_insert_with(Instant::now).elapsed() >= limit;
+            }
+            Ok(if ends { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+        };
+        changes.forward(take).await
+    }
+}
