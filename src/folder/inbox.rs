@@ -2,19 +2,20 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::Path;
+use std::fs::Metadata;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use notify::event::{AccessKind, AccessMode, EventKind};
 use notify::{RecursiveMode, Watcher};
 use tokio::sync::Notify;
 
-use super::Folders;
+use super::moved::Changed;
+use super::{Folders, RESCAN};
 use crate::error::{IoContext, Result};
 use crate::runtime::{platform, trace};
 
-/// Network shares send no events.
-const RESCAN: Duration = Duration::from_secs(2);
 /// Files that are claimed together, and share their syncs and their batches.
 const GROUP_FILES: usize = 1000;
 const GROUP_BYTES: u64 = 32 * 1024 * 1024;
@@ -25,12 +26,16 @@ pub struct Inbox {
     _watcher: Option<notify::RecommendedWatcher>,
     /// Names that cannot be taken, which the user has been told of.
     stuck: HashSet<OsString>,
+    /// Files whose writer it waits for, which the user has been told of.
+    awaited: HashSet<PathBuf>,
 }
 
 /// What a look at the folder found.
 pub struct Look {
     /// The oldest settled files.
     pub ready: Vec<String>,
+    /// The moved files that have changed, and settled again.
+    pub changed: Vec<Changed>,
     /// How soon the next file that is still changing could be settled.
     pub next: Option<Duration>,
 }
@@ -43,7 +48,8 @@ impl Inbox {
             let mut watcher =
                 notify::recommended_watcher(move |event: notify::Result<notify::Event>| {
                     // Looking at the folder is an access too.
-                    if !event.is_ok_and(|event| event.kind.is_access()) {
+                    let written = EventKind::Access(AccessKind::Close(AccessMode::Write));
+                    if !event.is_ok_and(|event| event.kind.is_access() && event.kind != written) {
                         wake.notify_one();
                     }
                 })?;
@@ -56,7 +62,13 @@ impl Inbox {
                 })
                 .ok()
         });
-        Self { folders: folders.clone(), stirred, _watcher: watcher, stuck: HashSet::new() }
+        Self {
+            folders: folders.clone(),
+            stirred,
+            _watcher: watcher,
+            stuck: HashSet::new(),
+            awaited: HashSet::new(),
+        }
     }
 
     pub fn is_wanted(name: &str, filter: &glob::Pattern) -> bool {
@@ -86,15 +98,31 @@ impl Inbox {
     }
 
     /// The time by the clock that stamps the folder's files, which on a share is not this machine's.
-    fn now(&self) -> Result<SystemTime> {
-        let probe = tempfile::tempfile_in(self.folders.state()).and_then(|probe| probe.metadata());
+    fn now(folders: &Folders) -> Result<SystemTime> {
+        let probe = tempfile::tempfile_in(folders.state()).and_then(|probe| probe.metadata());
         probe
             .and_then(|metadata| platform::last_change(&metadata))
-            .cannot(format_args!("write in {}", self.folders.state().display()))
+            .cannot(format_args!("write in {}", folders.state().display()))
     }
 
-    pub fn look(&mut self) -> Result<Look> {
-        let (mut settled, mut next, mut now) = (Vec::new(), None::<Duration>, None);
+    pub fn look(&mut self, moved: Vec<Changed>) -> Result<Look> {
+        let (mut settled, mut changed, mut waits) = (Vec::new(), Vec::new(), Vec::new());
+        let (folders, mut now) = (self.folders.clone(), None);
+        let mut has_settled = |metadata: &Metadata| -> Result<bool> {
+            let now = *now.insert(now.map_or_else(|| Self::now(&folders), Ok)?);
+            let age = platform::last_change(metadata)
+                .ok()
+                .and_then(|changed| now.duration_since(changed).ok())
+                .unwrap_or_default();
+            let left = folders.settle_time.saturating_sub(age);
+            waits.extend((!left.is_zero()).then_some(left));
+            Ok(left.is_zero())
+        };
+        for it in moved {
+            if it.file.path.symlink_metadata().map_or(Ok(false), |found| has_settled(&found))? {
+                changed.push(it);
+            }
+        }
         std::fs::metadata(&self.folders.input)
             .cannot(format_args!("read the input folder {}", self.folders.input.display()))?;
         for entry in super::entries(&self.folders.input)? {
@@ -111,17 +139,26 @@ impl Inbox {
                 self.pass_over(name, "it is a link or a special file, or its name is not UTF-8");
                 continue;
             };
-            let now = *now.get_or_insert(now.map_or_else(|| self.now(), Ok)?);
-            let age = platform::last_change(&metadata)
-                .ok()
-                .and_then(|changed| now.duration_since(changed).ok())
-                .unwrap_or_default();
-            match self.folders.settle_time.saturating_sub(age) {
-                Duration::ZERO => {
-                    settled.push((metadata.modified().ok(), text.to_owned(), metadata.len()))
-                }
-                left => next = Some(next.map_or(left, |next| next.min(left))),
+            if has_settled(&metadata)? {
+                settled.push((metadata.modified().ok(), text.to_owned(), metadata.len()));
             }
+        }
+        if !settled.is_empty() || !changed.is_empty() {
+            let open = platform::open_for_writing(&[&folders.input, &folders.output]);
+            self.awaited.retain(|path| open.contains(path));
+            let mut is_closed = |path: &Path| {
+                let is_open = open.contains(path);
+                if is_open && self.awaited.insert(path.to_owned()) {
+                    trace::note(format_args!(
+                        "waiting for the writer of {} to close it",
+                        path.display()
+                    ));
+                }
+                waits.extend(is_open.then_some(RESCAN));
+                !is_open
+            };
+            settled.retain(|(_, name, _)| is_closed(&folders.input.join(name)));
+            changed.retain(|it| is_closed(&it.file.path));
         }
         settled.sort_unstable();
         let mut bytes = 0;
@@ -129,7 +166,8 @@ impl Inbox {
             bytes += size;
             bytes - size < GROUP_BYTES
         });
-        Ok(Look { ready: group.map(|(_, name, _)| name).collect(), next })
+        let ready = group.map(|(_, name, _)| name).collect();
+        Ok(Look { ready, changed, next: waits.into_iter().min() })
     }
 
     /// Waits until it is worth looking again.

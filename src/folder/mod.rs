@@ -3,17 +3,20 @@
 
 mod claim;
 mod inbox;
+mod moved;
 mod place;
-mod purge;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-pub use claim::{Claim, Fate};
+pub use claim::{Claim, Claimed, Earlier, Fate};
 pub use inbox::Inbox;
-pub use purge::purge;
+pub use moved::{Outbox, Review};
 
 use crate::error::{Error, IoContext, Result};
+
+/// Network shares send no events.
+const RESCAN: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug)]
 pub struct Folders {
@@ -29,6 +32,15 @@ impl Folders {
     /// Inside the input folder, so that claiming a file is a rename.
     pub fn state(&self) -> PathBuf {
         self.input.join(".mongopipe")
+    }
+
+    /// Where a file waits for its writer if it changed while it was read, or had to be copied.
+    fn originals(&self) -> PathBuf {
+        self.state().join("originals")
+    }
+
+    fn is_original(&self, path: &Path) -> bool {
+        path.parent() == Some(&self.originals())
     }
 
     /// Makes what is missing, and turns the paths into ones that can be compared.
@@ -56,7 +68,7 @@ impl Folders {
 }
 
 /// The entries of a folder, which may not exist yet.
-fn entries(folder: &std::path::Path) -> Result<Vec<std::fs::DirEntry>> {
+fn entries(folder: &Path) -> Result<Vec<std::fs::DirEntry>> {
     match std::fs::read_dir(folder) {
         Err(error) if error.kind() == std::io::ErrorKind::NotFound => Ok(Vec::new()),
         entries => entries

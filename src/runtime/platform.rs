@@ -1,8 +1,9 @@
 //! Everything that differs between Unix and Windows.
 
+use std::collections::HashSet;
 use std::fs::{File, Metadata, OpenOptions};
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 pub use system::*;
@@ -23,6 +24,24 @@ impl Drop for ProcessTree {
             kill_tree(id);
         }
     }
+}
+
+/// The files inside `folders` that another process has open for writing. Only Linux tells, and
+/// only of the processes that this user may inspect.
+pub fn open_for_writing(folders: &[&Path]) -> HashSet<PathBuf> {
+    let entries = |folder: PathBuf| folder.read_dir().into_iter().flatten().flatten();
+    let is_other = |process: &std::fs::DirEntry| {
+        let id = process.file_name().to_str().and_then(|name| name.parse::<u32>().ok());
+        id.is_some_and(|id| id != std::process::id())
+    };
+    let processes = entries("/proc".into()).filter(is_other);
+    let written = |descriptor: std::fs::DirEntry| {
+        // Following the link could hang on a lost share. Its own mode is that of the opening.
+        let path = descriptor.path().read_link().ok()?;
+        let is_inside = folders.iter().any(|folder| path.starts_with(folder));
+        (is_inside && !descriptor.metadata().ok()?.permissions().readonly()).then_some(path)
+    };
+    processes.flat_map(|process| entries(process.path().join("fd"))).filter_map(written).collect()
 }
 
 #[cfg(unix)]

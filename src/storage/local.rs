@@ -52,6 +52,31 @@ impl Storage for Local {
     }
 }
 
+struct Prefix(Local, u64);
+
+/// The first `length` bytes of a file, so that each pass reads the same even if it grows.
+pub fn prefix(path: &Path, length: u64) -> Location {
+    Arc::new(Prefix(Local(path.to_owned()), length))
+}
+
+impl Storage for Prefix {
+    fn name(&self) -> String {
+        self.0.name()
+    }
+
+    fn open(&self) -> io::Result<Box<dyn Read + Send>> {
+        Ok(Box::new(self.0.open()?.take(self.1)))
+    }
+
+    fn open_seekable(&self) -> io::Result<Option<Box<dyn Seekable>>> {
+        Ok(self.0.open_seekable()?.map(|file| Box::new(file.take(self.1)) as _))
+    }
+
+    fn create(&self) -> io::Result<Box<dyn Output>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
 /// A pipe, a device, or a file that the shell has opened.
 pub(super) struct Stream(pub File);
 

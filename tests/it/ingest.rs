@@ -1,9 +1,11 @@
 //! `ingest`.
 
 use std::io::Write;
+use std::sync::{Mutex, mpsc};
 
 use serde_json::json;
 
+use crate::support::proxy::{Moment, Proxy};
 use crate::support::*;
 
 const FOLDERS: &str = "-INPUTDIRECTORY in -OUTPUTDIRECTORY out -SETTLETIME 0";
@@ -200,10 +202,241 @@ fn a_file_is_taken_once_it_has_settled() {
         file.write_all(part.as_bytes()).unwrap();
         pause(400);
     }
+    drop(file);
     eventually("it is moved", || p.path("out/a.csv").exists());
     running.signal("TERM").ok();
     assert_eq!(p.bodies("c"), [10, 20, 30].map(|n| doc! { "n": n }));
     assert_eq!(names(&p, "in"), ["skipped.txt"]);
+}
+
+fn once(p: &Place, more: &str) -> Ran {
+    p.run(&format!("ingest -C c {FOLDERS} -ONCE {more}"))
+}
+
+fn append(p: &Place, name: &str, text: &str) {
+    let mut file = std::fs::File::options().append(true).open(p.path(name)).unwrap();
+    file.write_all(text.as_bytes()).unwrap();
+}
+
+/// Drops a file that can still be written as `writer`, wherever it is moved.
+fn drop_unfinished(p: &Place, name: &str, text: &str) {
+    p.write("in/.keep", "");
+    p.write("writer", text);
+    std::fs::hard_link(p.path("writer"), p.path(&format!("in/{name}"))).unwrap();
+}
+
+/// Holds the first use of `command` at `moment`, until the sender is dropped.
+fn hold(p: &mut Place, command: &'static str, moment: Moment) -> (Proxy, mpsc::Sender<()>) {
+    let (release, released) = mpsc::channel();
+    let released = Mutex::new(released);
+    let proxy = Proxy::intercepting(p, command, move |now, n| {
+        now == moment && n == 0 && released.lock().unwrap().recv().is_ok()
+    });
+    (proxy, release)
+}
+
+/// The ids of two claims are in no order within a second.
+fn sorted(mut documents: Vec<Document>) -> Vec<Document> {
+    documents.sort_by_key(Document::to_string);
+    documents
+}
+
+const CUT: &str = "n,v\n1,100\n2,2";
+const REST: &str = "00\n3,300\n";
+
+fn whole(key: &str) -> Vec<Document> {
+    (1..=3).map(|n| doc! { key: n, "v": n * 100 }).collect()
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_writer_is_waited_for_and_holds_up_no_other_file() {
+    let p = place();
+    p.write("in/a.csv", CUT);
+    p.write("in/b.csv", "n,v\n0,0\n");
+    let mut writer = std::fs::File::options().append(true).open(p.path("in/a.csv")).unwrap();
+    let _reader = std::fs::File::open(p.path("in/b.csv")).unwrap();
+    let running = p.start_until(&format!("ingest -C c {FOLDERS} -ONCE"), "b.csv: 1 document");
+    assert_eq!((p.count("c"), names(&p, "in")), (1, vec!["a.csv".into()]));
+    writer.write_all(REST.as_bytes()).unwrap();
+    drop(writer);
+    running.wait().ok().counts(&[("files", 2), ("inserted", 4)]);
+    assert_eq!(sorted(p.bodies("c"))[1..], whole("n"));
+    assert_eq!(p.read("log").matches("a.csv to close it").count(), 1);
+}
+
+#[test]
+fn a_file_that_grows_after_its_move_is_replaced() {
+    let p = place();
+    p.write("in/a.csv", CUT);
+    let running = p.start_until(&format!("ingest -C c {FOLDERS} -PURGEDELAY null"), "2 documents");
+    eventually("it is moved", || p.path("out/a.csv").exists());
+    append(&p, "out/a.csv", REST);
+    eventually("it is stored again", || p.read("log").contains("3 documents"));
+    running.signal("TERM").ok().counts(&[("files", 1), ("inserted", 3)]);
+    assert_eq!((p.bodies("c"), names(&p, "out")), (whole("n"), vec!["a.csv".into()]));
+
+    // Also while nothing runs, and before it is purged.
+    for name in ["in/b.csv", "in/c.csv", "in/d.csv"] {
+        p.write(name, CUT);
+    }
+    once(&p, "").ok().counts(&[("files", 3)]);
+    append(&p, "out/c.csv", REST);
+    once(&p, "-PURGEDELAY 00:00:00").ok().counts(&[("files", 1), ("inserted", 3)]);
+    let cut = [doc! { "n": 1, "v": 100 }, doc! { "n": 2, "v": 2 }];
+    assert_eq!(sorted(p.bodies("c")), sorted([&whole("n")[..], &whole("n"), &cut, &cut].concat()));
+    assert_eq!(names(&p, "out"), ["a.csv"]);
+}
+
+#[test]
+fn a_file_that_changes_while_it_is_claimed_is_replaced() {
+    for is_rewritten in [false, true] {
+        let mut p = place();
+        let (proxy, release) = hold(&mut p, "insert", Moment::Request);
+        let start = if is_rewritten { "{n: 7}\n{n: 8}\n{n" } else { "{n: 1, v: 100}\n{n: 2, v: 2" };
+        drop_unfinished(&p, "a.jsonl", start);
+        let running = p.start(&format!("ingest -C c {FOLDERS} -ONCE"));
+        eventually("it is read", || proxy.seen() > 0);
+        p.write("writer", lines(3, |n| format!("{{n: {0}, v: {0}00}}", n + 1)));
+        drop(release);
+        running.wait().ok().counts(&[("files", 1), ("inserted", 3), ("rejected", 0)]);
+        assert_eq!((p.bodies("c"), names(&p, "out")), (whole("n"), vec!["a.jsonl".into()]));
+        assert!(names(&p, "out/failed").is_empty());
+    }
+}
+
+#[test]
+fn a_file_that_was_copied_to_another_file_system_is_replaced() {
+    let p = place();
+    let far = tempfile::tempdir_in("/dev/shm").or_else(|_| tempfile::tempdir()).unwrap();
+    p.sh(&format!("ln -s {} out", far.path().display())).ok();
+    drop_unfinished(&p, "a.csv", CUT);
+    once(&p, "").ok();
+    append(&p, "writer", REST);
+    once(&p, "").ok().hides("neither");
+    assert_eq!((p.bodies("c"), names(&p, "out")), (whole("n"), vec!["a.csv".into()]));
+    assert_eq!(p.read("out/a.csv"), [CUT, REST].concat());
+    once(&p, "-PURGEDELAY 00:00:00").ok().counts(&[("files", 0)]);
+    assert!(names(&p, "out").is_empty() && names(&p, "in/.mongopipe/originals").is_empty());
+}
+
+#[test]
+fn a_cut_file_loses_its_failure_and_its_rejects() {
+    let p = place();
+    p.write("in/a.json", "[{n: 1}, {n");
+    p.write("in/b.jsonl", "{n: 3}\n{n");
+    once(&p, "").exits(6).counts(&[("failed", 1), ("rejected", 1)]);
+    append(&p, "out/failed/a.json", ": 2}]");
+    append(&p, "out/b.jsonl", ": 4}\n");
+    once(&p, "").ok().counts(&[("files", 2), ("inserted", 4)]);
+    assert_eq!(sorted(p.bodies("c")), [1, 2, 3, 4].map(|n| doc! { "n": n }));
+    assert_eq!((names(&p, "out").len(), names(&p, "out/failed").len()), (2, 0));
+}
+
+#[test]
+fn own_ids_are_replaced_but_not_those_of_another_file() {
+    let p = place();
+    p.write("in/a.csv", "v,_id\n100,1\n200,2");
+    p.write("in/b.csv", "_id,v\n7,7\n");
+    p.write("in/c.csv", "_id,v\n7,7");
+    once(&p, "").exits(6).counts(&[("inserted", 3), ("rejected", 1)]);
+    append(&p, "out/a.csv", "0\n");
+    append(&p, "out/c.csv", "00\n");
+    once(&p, "").exits(6).counts(&[("inserted", 2), ("rejected", 1)]);
+    let expected = [(1, 100), (7, 7), (20, 200)].map(|(id, v)| doc! { "_id": id, "v": v });
+    assert_eq!(p.stored("c"), expected);
+    assert_eq!(names(&p, "out/failed"), ["c.csv.rejects.jsonl"]);
+}
+
+#[test]
+fn a_time_series_is_replaced_or_the_file_fails() {
+    let selection = r#"-SELECTION '[{valueField: "v", indexField: "t", streamId: "s"}]'"#;
+    for more in [selection, ""] {
+        let p = place();
+        let time = if more.is_empty() { "t" } else { "timestamp" };
+        p.command(doc! { "create": "c", "timeseries": { "timeField": time } });
+        p.write("in/a.csv", "_id,t,v\n1,2024-01-01T00:00:00Z,2");
+        once(&p, more).ok();
+        append(&p, "out/a.csv", "00\n");
+        if more == selection && p.server.major_version() >= 7 {
+            once(&p, more).ok();
+            assert_eq!(
+                p.bodies("c").iter().map(|it| it.get_i32("value").unwrap()).collect::<Vec<_>>(),
+                [200]
+            );
+        } else {
+            once(&p, more).fails(6, "cannot be removed").counts(&[("failed", 1)]);
+            append(&p, "out/failed/a.csv", "2,2024-01-01T00:00:00Z,3\n");
+            once(&p, more).ok().counts(&[("files", 0)]);
+            assert!(
+                p.count("c") == 1 && p.read("out/failed/a.csv.reason.txt").contains("may be wrong")
+            );
+        }
+    }
+}
+
+#[test]
+fn a_file_fails_if_the_server_refuses_to_delete() {
+    let mut p = place();
+    let _proxy = Proxy::answering(&mut p, "delete", |_| {
+        Some(doc! { "ok": 0, "code": 13, "errmsg": "not authorized" })
+    });
+    p.write("in/a.csv", CUT);
+    once(&p, "").ok();
+    append(&p, "out/a.csv", REST);
+    p.write("in/b.csv", "n\n9\n");
+    once(&p, "").fails(6, "cannot be removed").counts(&[("files", 1), ("failed", 1)]);
+    assert_eq!(names(&p, "out/failed"), ["a.csv", "a.csv.reason.txt"]);
+}
+
+#[test]
+fn an_edited_file_replaces_nothing_and_is_never_purged() {
+    let p = place();
+    for name in ["in/a.csv", "in/b.csv", "in/c.csv", "in/d.csv"] {
+        p.write(name, CUT);
+    }
+    once(&p, "").ok();
+    p.write("out/a.csv", "n,v\n1,999\n2,200\n");
+    p.write("out/b.csv", "n\n");
+    p.write("new", [CUT, REST].concat());
+    std::fs::rename(p.path("new"), p.path("out/c.csv")).unwrap();
+    // A later arrival that gets the name, and perhaps the inode, is no edit and no growth.
+    std::fs::remove_file(p.path("out/d.csv")).unwrap();
+    p.write("in/d.csv", [CUT, REST].concat());
+    let ran = once(&p, "").ok().counts(&[("files", 1)]);
+    assert_eq!(ran.stderr.matches("neither stored again nor purged").count(), 3, "{ran}");
+    once(&p, "-PURGEDELAY 00:00:00").ok().hides("changed");
+    assert_eq!(p.count("c"), 11);
+    assert_eq!(names(&p, "out"), ["a.csv", "b.csv", "c.csv"]);
+}
+
+#[test]
+fn a_replacement_survives_kills_and_a_second_process() {
+    for key in ["n", "_id"] {
+        let mut p = place();
+        drop_unfinished(&p, "a.csv", &format!("{key},v\n1,1"));
+        // Killed in the first storing, in the removal and in the second storing.
+        for (command, more) in [("insert", "00\n2,"), ("delete", "2"), ("insert", REST)] {
+            let (proxy, _release) = hold(&mut p, command, Moment::Reply);
+            let running = p.start(&format!("ingest -C c {FOLDERS}"));
+            eventually(command, || {
+                proxy.answered() > 0
+                    || (proxy.seen() > 0 && (p.count("c") == 0) == (command == "delete"))
+            });
+            running.signal("KILL");
+            append(&p, "writer", more);
+        }
+        let both = format!("mongopipe ingest -C c {FOLDERS} -ONCE");
+        let both = format!("{both} & {both} && wait $!");
+        p.sh(&both).ok();
+        let stored = || if key == "n" { p.bodies("c") } else { p.stored("c") };
+        assert_eq!(stored(), whole(key));
+        for n in 4..8 {
+            append(&p, "writer", &format!("{n},0\n"));
+            p.sh(&both).ok();
+            assert_eq!((stored().len(), names(&p, "out")), (n, vec!["a.csv".into()]));
+        }
+    }
 }
 
 #[test]

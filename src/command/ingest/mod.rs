@@ -1,10 +1,10 @@
 //! `ingest`: every file that arrives in a folder is loaded once, and moved away.
 
 mod discover;
+mod remove;
 mod store;
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 pub use discover::{Discover, discover};
 use store::{Recipe, Stored};
@@ -12,7 +12,7 @@ use store::{Recipe, Stored};
 use crate::checkpoint::Identity;
 use crate::connect::Endpoint;
 use crate::error::{Error, Kind, Result, plural};
-use crate::folder::{self, Claim, Fate, Folders, Inbox};
+use crate::folder::{Claim, Earlier, Fate, Folders, Inbox, Outbox, Review};
 use crate::format::Reading;
 use crate::format::name;
 use crate::format::table::{CSV, TSV};
@@ -27,8 +27,6 @@ use crate::runtime::task::off_thread;
 use crate::runtime::{signal, trace};
 use crate::sink;
 use crate::stage::selection::Selection;
-
-const PURGE_EVERY: Duration = Duration::from_secs(600);
 
 pub struct Ingest {
     pub target: Endpoint,
@@ -84,57 +82,66 @@ async fn drain(
     inbox: &mut Inbox,
     summary: &mut Summary,
 ) -> Result<()> {
-    let (folders, mut purged) = (&ingest.folders, None::<Instant>);
+    let folders = &ingest.folders;
     let identity = Identity::new(format!("ingest into {}", ingest.namespace), [""; 0]);
-    loop {
-        signal::check()?;
-        if purged.is_none_or(|purged| {
-            purged.elapsed() >= folders.purge_delay.unwrap_or(PURGE_EVERY).min(PURGE_EVERY)
-        }) {
-            folder::purge(folders)?;
-            purged = Some(Instant::now());
-        }
-        let (claim, is_resumed) = match Claim::abandoned(folders, &identity)? {
-            Some(claim) => (claim, true),
-            None => {
-                let look = inbox.look()?;
-                if look.ready.is_empty() && look.next.is_none() && ingest.once {
-                    return folder::purge(folders);
-                }
-                if look.ready.is_empty() {
-                    signal::unless_raised(inbox.wait(look.next)).await?;
-                    continue;
-                }
-                let is_csv = |name: &String| {
-                    matches!(name::by_name(name), (None, packing) if packing.archive.is_none())
-                        || [Some(&CSV), Some(&TSV)].contains(&name::by_name(name).0)
-                };
-                if ingest.header_is_unstated && look.ready.iter().any(is_csv) {
-                    return Err(header_is_unstated());
-                }
-                let mut job = Recipe {
-                    seed: IdSeed::random(),
-                    stored_types: Default::default(),
-                    numbers_every_value: true,
-                };
-                if ingest.selection.is_none() {
-                    job.stored_types = signal::unless_raised(sink::stored_types(
-                        &mut Session::for_writing(server).await?,
-                        &ingest.namespace,
-                    ))
-                    .await??;
-                }
-                (Claim::take(folders, inbox, look.ready, &identity, job)?, false)
-            }
-        };
-        let kept = |error: Error| {
+    let (mut outbox, mut review) = (Outbox::new(folders, &identity), Review::All);
+    let mut finish = async |claim, is_resumed| {
+        process(ingest, server, claim, is_resumed, summary).await.map_err(|error| {
             error.then(format_args!(
                 "The files in hand wait in {}, and the next run finishes them",
                 folders.state().display()
             ))
+        })
+    };
+    loop {
+        signal::check()?;
+        if let Some(claim) = Claim::abandoned(folders, &identity)? {
+            finish(claim, true).await?;
+            continue;
+        }
+        let reviewed = std::mem::replace(&mut review, Review::Due);
+        let look = inbox.look(outbox.review(reviewed)?)?;
+        if look.ready.is_empty() && look.changed.is_empty() {
+            match reviewed {
+                _ if look.next.is_some() || !ingest.once => {
+                    signal::unless_raised(inbox.wait(look.next)).await?
+                }
+                Review::Due => review = Review::All,
+                Review::All => return Ok(()),
+            }
+        }
+        let is_csv = |name: &String| {
+            matches!(name::by_name(name), (None, packing) if packing.archive.is_none())
+                || [Some(&CSV), Some(&TSV)].contains(&name::by_name(name).0)
         };
-        process(ingest, server, claim, is_resumed, summary).await.map_err(kept)?;
+        if ingest.header_is_unstated && look.ready.iter().any(is_csv) {
+            return Err(header_is_unstated());
+        }
+        if !look.ready.is_empty() {
+            let recipe = new_recipe(ingest, server).await?;
+            finish(Claim::take(folders, inbox, look.ready, &identity, recipe)?, false).await?;
+        }
+        for changed in look.changed {
+            if let Some(claim) = Claim::reopen(folders, &identity, changed).await? {
+                finish(claim, false).await?;
+            }
+        }
     }
+}
+
+async fn new_recipe(ingest: &Ingest, server: &Arc<Server>) -> Result<Recipe> {
+    let mut recipe = Recipe {
+        seed: IdSeed::random(),
+        stored_types: Default::default(),
+        numbers_every_value: true,
+        receipt: Default::default(),
+    };
+    if ingest.selection.is_none() {
+        let session = &mut Session::for_writing(server).await?;
+        recipe.stored_types =
+            signal::unless_raised(sink::stored_types(session, &ingest.namespace)).await??;
+    }
+    Ok(recipe)
 }
 
 async fn process(
@@ -146,30 +153,78 @@ async fn process(
 ) -> Result<()> {
     let mut retries = server.retry.start();
     while !claim.is_stored() {
-        let stamps = claim.stamps();
-        match store::store(ingest, server, &claim, std::mem::replace(&mut maybe_stored, true)).await
-        {
+        let step = if let Some(earlier) = claim.earlier() {
+            maybe_stored = false;
+            undo(ingest, server, &mut claim, earlier, summary).await
+        } else {
+            claim.measure().await?;
+            let stored =
+                store::store(ingest, server, &claim, std::mem::replace(&mut maybe_stored, true));
+            stored.await.and_then(|stored| settle(ingest, &mut claim, stored, summary))
+        };
+        match step {
             Err(error) if classify::can_resume(&error) => {
                 retries.pause(error).await.or_else(|error| signal::check().and(Err(error)))?
             }
-            Err(error) => return Err(error),
-            // Its writer had only paused, and still has it open.
-            Ok(_) if claim.stamps() != stamps => {
-                signal::unless_raised(tokio::time::sleep(ingest.folders.settle_time)).await?
-            }
-            Ok(stored) => {
-                claim.settle(&ingest.folders, |index| {
-                    stored
-                        .failures
-                        .get(&index)
-                        .map_or(Fate::Done, |error| Fate::Failed(error.to_string()))
-                })?;
-                report(&claim, &stored, summary);
-            }
+            step => step?,
         }
     }
     let ingest = ingest.clone();
     off_thread(move || claim.finish(&ingest.folders)).await
+}
+
+/// Removes a changed file's records and its part in the counts, or else fails the file.
+async fn undo(
+    ingest: &Arc<Ingest>,
+    server: &Arc<Server>,
+    claim: &mut Claim<Recipe>,
+    earlier: Earlier,
+    summary: &mut Summary,
+) -> Result<()> {
+    let (index, name) = (earlier.file.index, earlier.file.name.clone());
+    let (recipe, mut deleted) = (claim.job().clone(), 0);
+    let removed = remove::remove(ingest, server, &recipe, earlier, &mut deleted).await;
+    // The counts of another run are not this one's to correct.
+    let (receipt, mut unused) = (&recipe.receipt, Summary::default());
+    let counted = if receipt.is_of_this_run() { &mut *summary } else { &mut unused };
+    let subtract = |count: &mut u64, part| *count = count.saturating_sub(part);
+    subtract(&mut counted.counts.inserted, deleted);
+    let files = if receipt.failed.contains(&index) {
+        &mut counted.failed_files
+    } else {
+        &mut counted.files
+    };
+    match removed {
+        Ok(()) => {
+            claim.restart(&ingest.folders, new_recipe(ingest, server).await?)?;
+            trace::note(format_args!("{name} has changed, so its records are replaced"));
+            subtract(files, 1);
+            subtract(&mut counted.rejected, receipt.rejected.get(&index).copied().unwrap_or(0));
+            Ok(())
+        }
+        Err(error) if error.kind == Kind::Refused && !classify::can_resume(&error) => {
+            subtract(files, 1);
+            let error = error.at(format_args!(
+                "{name} has changed since it was stored, and its earlier records, which may be wrong, cannot be removed"
+            ));
+            let failures = claim.files().iter().map(|file| (file.index, error.clone())).collect();
+            settle(ingest, claim, Stored { recipe, summary: Summary::default(), failures }, summary)
+        }
+        Err(error) => Err(error),
+    }
+}
+
+fn settle(
+    ingest: &Ingest,
+    claim: &mut Claim<Recipe>,
+    stored: Stored,
+    summary: &mut Summary,
+) -> Result<()> {
+    claim.settle(&ingest.folders, stored.recipe.clone(), |index| {
+        stored.failures.get(&index).map_or(Fate::Done, |error| Fate::Failed(error.to_string()))
+    })?;
+    report(claim, &stored, summary);
+    Ok(())
 }
 
 fn report(claim: &Claim<Recipe>, stored: &Stored, summary: &mut Summary) {
@@ -177,8 +232,8 @@ fn report(claim: &Claim<Recipe>, stored: &Stored, summary: &mut Summary) {
     stored.failures.values().for_each(|error| trace::error(format_args!("failed: {error}")));
     let loaded: Vec<_> = files
         .iter()
-        .filter(|(index, ..)| !stored.failures.contains_key(index))
-        .map(|(_, name, _)| name)
+        .filter(|file| !stored.failures.contains_key(&file.index))
+        .map(|file| &file.name)
         .collect();
     loaded.iter().for_each(|name| trace::info(format_args!("stored {name}")));
     match loaded[..] {

@@ -2,17 +2,18 @@
 //! its place there, so a second try can tell what the first one wrote.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::PathBuf;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::ops::Range;
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
 use serde::{Deserialize, Serialize};
 
 use super::Ingest;
 use crate::checkpoint::new_run_id;
 use crate::error::{Error, IoContext, Kind, Result, plural};
-use crate::folder::Claim;
+use crate::folder::{Claim, Claimed};
 use crate::format::table::column::StoredTypes;
 use crate::format::xml::XML;
+use crate::mongo::classify::code;
 use crate::mongo::ids::IdSeed;
 use crate::mongo::method::Method;
 use crate::mongo::server::Server;
@@ -24,7 +25,10 @@ use crate::stage::selection::Readings;
 use crate::storage::local;
 
 /// A document's number has its file's above these bits.
-const FILE_SHIFT: u32 = 40;
+pub const FILE_SHIFT: u32 = 40;
+
+/// Tells the files that this process has counted from those of any other.
+static RUN: LazyLock<String> = LazyLock::new(new_run_id);
 
 /// Whatever makes a second try write what the first did.
 #[derive(Clone, Serialize, Deserialize)]
@@ -34,9 +38,42 @@ pub struct Recipe {
     /// False in the claims of release 0.1.
     #[serde(default)]
     pub numbers_every_value: bool,
+    #[serde(default)]
+    pub receipt: Receipt,
+}
+
+/// How the storing went, so that it can be undone for a file that changes.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Receipt {
+    run: String,
+    pub failed: BTreeSet<usize>,
+    /// How many records, by file.
+    pub rejected: BTreeMap<usize, u64>,
+    /// The numbers of the records whose key was taken, in order.
+    duplicates: Vec<Range<u64>>,
+}
+
+impl Receipt {
+    pub fn is_of_this_run(&self) -> bool {
+        self.run == *RUN
+    }
+
+    pub fn is_duplicate(&self, number: u64) -> bool {
+        let place = self.duplicates.partition_point(|range| range.end <= number);
+        self.duplicates.get(place).is_some_and(|range| range.contains(&number))
+    }
+
+    fn add_duplicate(&mut self, number: u64) {
+        match self.duplicates.last_mut() {
+            Some(last) if last.end == number => last.end += 1,
+            _ => self.duplicates.push(number..number + 1),
+        }
+    }
 }
 
 pub struct Stored {
+    /// With its receipt, and the types that the files have added.
+    pub recipe: Recipe,
     pub summary: Summary,
     /// The files that could not be read, by their number.
     pub failures: BTreeMap<usize, Error>,
@@ -50,7 +87,7 @@ struct RejectsByFile<'a> {
     /// Of the last file that had any.
     #[serde(skip)]
     open: Option<(usize, Rejects)>,
-    files: BTreeSet<usize>,
+    receipt: Receipt,
 }
 
 impl Job<()> for RejectsByFile<'_> {
@@ -58,8 +95,14 @@ impl Job<()> for RejectsByFile<'_> {
         let file_of = |reject: &Reject| (reject.origin.number >> FILE_SHIFT) as usize;
         for rejects in rejects.chunk_by_mut(|a, b| file_of(a) == file_of(b)) {
             let file = file_of(&rejects[0]);
-            rejects.iter_mut().for_each(|reject| reject.origin.number &= (1 << FILE_SHIFT) - 1);
-            if self.files.insert(file) {
+            for Reject { origin, cause, .. } in rejects.iter_mut() {
+                if cause.has_code(code::DUPLICATE_KEY) {
+                    self.receipt.add_duplicate(origin.number);
+                }
+                origin.number &= (1 << FILE_SHIFT) - 1;
+            }
+            let count = self.receipt.rejected.entry(file).or_default();
+            if std::mem::replace(count, *count + rejects.len() as u64) == 0 {
                 let next = Rejects::new(&self.claim.rejects_of(file), &new_run_id())?;
                 self.open.replace((file, next)).map_or(Ok(()), |(_, mut last)| last.sync())?;
             }
@@ -78,6 +121,40 @@ struct Read {
     outcome: Result<Option<[Arc<Readings>; 2]>>,
 }
 
+/// What a source leaves behind.
+#[derive(Default)]
+pub struct Notes {
+    reads: Vec<Read>,
+    stored_types: StoredTypes,
+}
+
+pub fn source(
+    ingest: &Arc<Ingest>,
+    recipe: &Recipe,
+    files: Vec<Claimed>,
+) -> (FileSource, Arc<Mutex<Notes>>) {
+    let notes = Arc::new(Mutex::default());
+    let (ingest, mut recipe, noted) = (ingest.clone(), recipe.clone(), notes.clone());
+    let source = FileSource::new(move |reader| {
+        let mut reads = Vec::new();
+        for file in files {
+            let before = reader.count;
+            let outcome = match read(&ingest, &mut recipe, &file, reader) {
+                Err(error) if !matches!(error.kind, Kind::Input | Kind::Usage) => {
+                    return Err(error);
+                }
+                outcome => outcome,
+            };
+            let Claimed { index, name, .. } = file;
+            reads.push(Read { index, name, records: reader.count - before, outcome });
+        }
+        *noted.lock().unwrap_or_else(PoisonError::into_inner) =
+            Notes { reads, stored_types: recipe.stored_types };
+        Ok(())
+    });
+    (source, notes)
+}
+
 pub async fn store(
     ingest: &Arc<Ingest>,
     server: &Arc<Server>,
@@ -85,53 +162,43 @@ pub async fn store(
     maybe_stored: bool,
 ) -> Result<Stored> {
     let files = claim.files();
-    for path in files.iter().map(|(index, ..)| claim.rejects_of(*index)) {
+    for path in files.iter().map(|file| claim.rejects_of(file.index)) {
         if maybe_stored && path.exists() {
             std::fs::remove_file(path).cannot("remove the rejects of an earlier try")?;
         }
     }
-    let reads = Arc::new(Mutex::new(Vec::new()));
-    let (options, mut recipe, noted) = (ingest.clone(), claim.job().clone(), reads.clone());
-    let source = FileSource::new(move |reader| {
-        for (index, name, path) in files {
-            let before = reader.count;
-            let outcome = match read(&options, &mut recipe, (index, &name, path), reader) {
-                Err(error) if !matches!(error.kind, Kind::Input | Kind::Usage) => {
-                    return Err(error);
-                }
-                outcome => outcome,
-            };
-            let read = Read { index, name, records: reader.count - before, outcome };
-            noted.lock().unwrap_or_else(PoisonError::into_inner).push(read);
-        }
-        Ok(())
-    });
+    let (source, notes) = source(ingest, claim.job(), files);
     let method = Method::inserting(claim.job().seed);
     let mut sink =
         CollectionSink::new(server, &ingest.namespace, method, CollectionSink::DEFAULT_THREADS);
     sink.maybe_stored_below = if maybe_stored { u64::MAX } else { 0 };
-    let mut tracker = Tracker::of(RejectsByFile { claim, open: None, files: BTreeSet::new() });
+    let receipt = Receipt { run: RUN.clone(), ..Receipt::default() };
+    let mut tracker = Tracker::of(RejectsByFile { claim, open: None, receipt });
     pipeline::run(source, &ingest.stages, &mut sink, &mut tracker).await?;
-    let RejectsByFile { open, files, .. } = &mut tracker.saved.job;
+    let summary = tracker.summary();
+    let RejectsByFile { mut open, mut receipt, .. } = tracker.saved.job;
     open.iter_mut().try_for_each(|(_, rejects)| rejects.sync())?;
-    let reads = std::mem::take(&mut *reads.lock().unwrap_or_else(PoisonError::into_inner));
-    let failure =
-        |read: Read| Some((read.index, verdict(files.contains(&read.index), read).err()?));
-    let failures = reads.into_iter().filter_map(failure).collect();
-    Ok(Stored { summary: tracker.summary(), failures })
+    let Notes { reads, stored_types } =
+        std::mem::take(&mut *notes.lock().unwrap_or_else(PoisonError::into_inner));
+    let has_rejects = |index| receipt.rejected.contains_key(&index);
+    let failure = |read: Read| Some((read.index, verdict(has_rejects(read.index), read).err()?));
+    let failures: BTreeMap<_, _> = reads.into_iter().filter_map(failure).collect();
+    receipt.failed.extend(failures.keys());
+    Ok(Stored { recipe: Recipe { stored_types, receipt, ..*claim.job() }, summary, failures })
 }
 
 /// [`Kind::Input`] and [`Kind::Usage`] mean that the file is bad. Any other error is not its fault.
 fn read(
     ingest: &Ingest,
     recipe: &mut Recipe,
-    (index, name, path): (usize, &str, PathBuf),
+    Claimed { index, name, path, length }: &Claimed,
     reader: &mut Reader,
 ) -> Result<Option<[Arc<Readings>; 2]>> {
     let mut reading = ingest.reading.clone();
     reading.typing.stored.clone_from(&recipe.stored_types);
     reading.skips_values_without_records = !recipe.numbers_every_value;
-    let input = Input::new(local::file(&path), name.into(), reading.kind, Passes::Several);
+    let input =
+        Input::new(local::prefix(path, *length), name.into(), reading.kind, Passes::Several);
     let input = input.map_err(|error| error.with_kind(Kind::Input))?;
     let can_break_late = input.can_break_late();
     // With a selection, the stages get its readings and not the file's columns.
@@ -151,7 +218,7 @@ fn read(
     if selections.is_none() {
         survey.columns.teach(&mut recipe.stored_types);
     }
-    reader.read(&inputs, (index as u64) << FILE_SHIFT, |member| File {
+    reader.read(&inputs, (*index as u64) << FILE_SHIFT, |member| File {
         stage: selections
             .as_ref()
             .map(|both| both[usize::from(*member.format != XML)].clone() as _),
