@@ -110,8 +110,8 @@ async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
         }
         (Some(partial), false) => {
             let mut sink =
-                FileSink::new(Box::new(resume(partial)?), export.compression, file.encoder.fork());
-            sink.count = count;
+                FileSink::new(Box::new(resume(partial)?), export.compression, file.encoder.fork())
+                    .resumed_at(count);
             pipeline::run(source, stages, &mut sink, &mut tracker).await?;
             sink.commit().await?;
             file.count = sink.count;
@@ -132,6 +132,7 @@ async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
                 pipeline::run(read_back(), &[], &mut earlier, &mut Tracker::of(())).await?;
             }
             let sink = FileSink::new(output, None, Box::new(DumpEncoder));
+            let sink = if partial.is_some() { sink.resumed_at(count) } else { sink };
             let mut surveying = Surveying { sink, schema: earlier.schema };
             pipeline::run(source, stages, &mut surveying, &mut tracker)
                 .await
@@ -162,14 +163,14 @@ async fn open_source(export: &Export) -> Result<(QuerySource<'_>, Collection, Pr
     {
         query.projection = None;
     }
-    let mut ranges = Vec::new();
+    let (mut ranges, mut document_bytes) = (Vec::new(), None);
     if export.checkpoint.is_some() || export.threads > 1 {
         if collection.is_view() || collection.is_time_series() {
             return Err(Error::usage(format!(
                 "-CHECKPOINT and -THREADS read in _id order, which the view or time series {namespace} does not have"
             )));
         }
-        ranges = scan::split(&mut session, namespace, export.threads).await?;
+        (ranges, document_bytes) = scan::split(&mut session, namespace, export.threads).await?;
         // In any other index a document can move during the scan, and be read twice or never.
         query.hint = query.hint.take().or(query.id_index());
     }
@@ -183,7 +184,11 @@ async fn open_source(export: &Export) -> Result<(QuerySource<'_>, Collection, Pr
     } else {
         Progress::new(None)
     };
-    Ok((QuerySource { session, namespace, query, ranges }, collection, progress))
+    Ok((
+        QuerySource { ranges, document_bytes, ..QuerySource::new(session, namespace, query) },
+        collection,
+        progress,
+    ))
 }
 
 /// A projection doubles the server's work for each document. A table picks its own fields, so

@@ -119,8 +119,7 @@ pub async fn run(mut load: Load) -> Result<()> {
         Rows::Query { target, retry, namespace, query } => {
             let mut session = Session::start(&Server::connect(target, *retry).await?).await?;
             catalog::require(&mut session, namespace).await?;
-            let source =
-                QuerySource { session, namespace, query: (**query).clone(), ranges: Vec::new() };
+            let source = QuerySource::new(session, namespace, (**query).clone());
             if !is_new {
                 return copy(&load, source, stages, table, None, on_reject).await;
             }

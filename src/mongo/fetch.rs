@@ -7,11 +7,11 @@ use tokio::sync::Notify;
 use super::Namespace;
 use super::query::{BATCH_SIZE, Query, projection_of};
 use super::session::{Command, Cursor, Pace, Reply, Session};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::print::Accept;
 use crate::format::raw::{self, Value};
 use crate::runtime::signal;
-use crate::runtime::task::off_thread;
+use crate::runtime::task::Worker;
 
 /// Well inside the shortest session timeout that a server can be given, which is a minute.
 const KEEP_ALIVE: Duration = Duration::from_secs(20);
@@ -22,7 +22,8 @@ pub async fn open(session: &mut Session, namespace: &Namespace, query: &Query) -
         session.read_from_primary();
     }
     // Over a long link the round trips cost most, so replies are as large as the server makes them.
-    let pace = if session.server.is_distant { Pace { batch_size: 1 << 20, ..PACE } } else { PACE };
+    let usual = if session.server.is_distant { 1 << 20 } else { BATCH_SIZE };
+    let pace = Pace { batch_size: query.batch_size.unwrap_or(usual), ..PACE };
     session.open(session.with_read_concern(query.command(namespace))?, pace).await
 }
 
@@ -38,7 +39,13 @@ pub async fn forward(
             return take(reply).await;
         }
         let taken = Notify::new();
-        let taking = async { take(reply).await.map(|()| taken.notify_one()) };
+        let taking = async {
+            // The driver takes a few turns to send the request, which workers would hold up.
+            for _ in 0..3 {
+                tokio::task::yield_now().await;
+            }
+            take(reply).await.map(|()| taken.notify_one())
+        };
         let fetching = async {
             let next = signal::unless_raised(session.next_reply(&mut cursor)).await.flatten();
             while tokio::time::timeout(KEEP_ALIVE, taken.notified()).await.is_err() {
@@ -63,18 +70,22 @@ pub async fn fetch<S: Accept>(
 }
 
 /// Gives the rest of a cursor's results to `sink`.
-pub async fn drain<S: Accept>(session: &mut Session, cursor: Cursor, sink: S) -> Result<S> {
-    let (mut idle, mut is_first) = (Some(sink), true);
-    let consume = async |reply: Reply| {
-        // A thread takes longer to start than a short result takes to encode, and no sink blocks on so little.
-        let is_short = std::mem::take(&mut is_first) && reply.bytes().len() < 8 * 1024;
-        let Some(mut sink) = idle.take() else { return Ok(()) };
-        let work = move || reply.documents().try_for_each(|it| sink.accept(it)).map(|()| sink);
-        idle = Some(if is_short { work() } else { off_thread(work).await }?);
-        Ok(())
-    };
-    forward(session, cursor, consume).await?;
-    idle.ok_or_else(|| Error::local("the results were lost"))
+pub async fn drain<S: Accept>(session: &mut Session, mut cursor: Cursor, mut sink: S) -> Result<S> {
+    let Some(first) = session.next_reply(&mut cursor).await? else { return Ok(sink) };
+    let consume =
+        |reply: Reply| move |sink: &mut S| reply.documents().try_for_each(|it| sink.accept(it));
+    // A thread takes longer to start than a short result takes to encode, and no sink blocks on so little.
+    if first.is_last() && first.bytes().len() < 8 * 1024 {
+        return consume(first)(&mut sink).map(|()| sink);
+    }
+    let worker = Worker::start(sink);
+    let mut last = Box::pin(worker.run(consume(first)));
+    let take =
+        async |reply| std::mem::replace(&mut last, Box::pin(worker.run(consume(reply)))).await;
+    let fetched = forward(session, cursor, take).await;
+    // What was fetched before a failure is still printed.
+    fetched.and(last.await)?;
+    worker.finish(Ok).await
 }
 
 /// Shows every result of a cursor command to `visit`, on this thread.

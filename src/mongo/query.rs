@@ -25,6 +25,8 @@ pub struct Query {
     pub collation: Option<Vec<u8>>,
     /// Lets a large sort or grouping use the server's disk, whatever the server's default is.
     pub allows_disk_use: bool,
+    /// The documents in a reply, if not the usual number.
+    pub batch_size: Option<u32>,
     /// Writes depend on the results, so they must not come from a secondary that lags.
     pub needs_primary: bool,
     /// Takes the place of the URI's read concern, where there is no pipeline.
@@ -183,7 +185,7 @@ impl Query {
         }
         put_count(body, "skip", self.skip);
         put_count(body, "limit", self.limit.unwrap_or(0));
-        put_count(body, "batchSize", BATCH_SIZE.into());
+        put_count(body, "batchSize", self.batch_size.unwrap_or(BATCH_SIZE).into());
         command
     }
 }

@@ -80,17 +80,18 @@ impl Range {
     }
 }
 
-/// At most `count` ranges of about equal size, which together hold every `_id`.
+/// At most `count` ranges of about equal size, which together hold every `_id`. If it has sampled
+/// documents for that, it also returns their mean size.
 pub async fn split(
     session: &mut Session,
     namespace: &Namespace,
     count: usize,
-) -> Result<Vec<Range>> {
-    let mut ranges = vec![Range::default()];
+) -> Result<(Vec<Range>, Option<usize>)> {
+    let (mut ranges, mut mean_size) = (vec![Range::default()], None);
     if count > 1 {
         let stages = [
             bson::rawdoc! { "$sample": { "size": 32 * count as i64 } },
-            bson::rawdoc! { "$group": { "_id": "$_id" } },
+            bson::rawdoc! { "$group": { "_id": "$_id", "size": { "$max": { "$bsonSize": "$$ROOT" } } } },
             bson::rawdoc! { "$sort": { "_id": 1 } },
         ];
         let ids = fetch::all(
@@ -100,13 +101,15 @@ pub async fn split(
         )
         .await?;
         let step = ids.len().div_ceil(count).max(1);
-        for bound in ids.into_iter().step_by(step).skip(1).map(SavedBson) {
+        let sizes = ids.iter().filter_map(|id| raw::get(id, "size")?.as_integer());
+        mean_size = (sizes.sum::<i64>() as usize).checked_div(ids.len());
+        for bound in ids.iter().step_by(step).skip(1).filter_map(|id| Range::bound(id)) {
             let last = ranges.len() - 1;
             ranges[last].up_to = Some(bound.clone());
             ranges.push(Range { after: Some(bound), up_to: None });
         }
     }
-    Ok(ranges)
+    Ok((ranges, mean_size))
 }
 
 /// The condition for the share `index`, from 0, of `count`.

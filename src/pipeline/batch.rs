@@ -96,12 +96,20 @@ pub struct Builder<'a> {
     stages: Vec<Arc<dyn Stage>>,
     /// A stage's input and its output.
     buffers: [Vec<u8>; 2],
+    /// The chunk's size. Growing to it step by step would copy, and leave holes in the heap.
+    bytes: usize,
     pub(super) batch: Batch,
 }
 
 impl<'a> Builder<'a> {
-    pub(super) fn new(common: &'a [Arc<dyn Stage>]) -> Self {
-        Self { common, stages: Vec::new(), buffers: Default::default(), batch: Batch::default() }
+    pub(super) fn new(common: &'a [Arc<dyn Stage>], bytes: usize) -> Self {
+        Self {
+            common,
+            bytes,
+            stages: Vec::new(),
+            buffers: Default::default(),
+            batch: Batch::default(),
+        }
     }
 
     /// Must come before the first record.
@@ -117,6 +125,9 @@ impl<'a> Builder<'a> {
     #[inline]
     pub fn add(&mut self, line: u64, record: Record) {
         let origin = Self::next_origin(&self.batch, line);
+        if self.batch.documents.is_empty() && matches!(record, Record::Document(_)) {
+            self.batch.documents = Documents::with_capacity(self.bytes + self.bytes / 4);
+        }
         let (cause, body) = match record {
             Record::Bad(cause, body) => (cause, body),
             Record::Document(document) if self.stages.is_empty() => {

@@ -91,19 +91,19 @@ pub async fn run<S: Source, K: Sink>(
     }
 }
 
-/// Each chunk starts on a worker as it joins a queue, whose length is thus the number of workers.
-/// Reading the queue gives the results in the order of the input.
+/// Each chunk starts on a worker as it joins a queue, which with the one that is awaited makes
+/// one for each core. Reading the queue gives the results in the order of the input.
 fn start_workers<P: Send + 'static, K: Sink>(
     stages: &[Arc<dyn Stage>],
     sink: &K,
 ) -> (Feed<P>, impl Stream<Item = Result<Prepared<P, K::Encoded>>> + use<P, K>) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (queue, results) = mpsc::channel::<BoxFuture<_>>(cores);
+    let (queue, results) = mpsc::channel::<BoxFuture<_>>(cores.max(2) - 1);
     let (stages, encode) = (Arc::<[_]>::from(stages), sink.encoder());
     let dispatch = move |Chunk { decode, position, bytes, progress }, budget| {
         let (queue, stages, encode) = (queue.clone(), stages.clone(), encode.clone());
         let prepare = move || {
-            let mut builder = Builder::new(&stages);
+            let mut builder = Builder::new(&stages, bytes);
             decode(&mut builder)?;
             let mut batch = builder.batch;
             Ok(Prepared { encoded: encode(&mut batch)?, batch, position, progress, budget })

@@ -342,7 +342,7 @@ fn a_late_failure_holds_the_checkpoint_back_while_later_batches_count() {
 
 #[test]
 fn numbers_start_again_where_a_file_says_so() {
-    let mut builder = Builder::new(&[]);
+    let mut builder = Builder::new(&[], 0);
     for (name, first_number) in [("a", None), ("empty", Some(50)), ("b", Some(100)), ("c", None)] {
         builder.enter(File { first_number, ..File::named(name.into()) });
         (0..if name == "empty" { 0 } else { 2 })

@@ -10,6 +10,7 @@ use super::state::{Load, State};
 use super::verify::{self, Side};
 use super::{Ignorable, Replica, SyncOptions};
 use crate::error::{Error, Kind, Result, plural};
+use crate::format::documents::FULL_BYTES;
 use crate::format::json::describe;
 use crate::format::raw::{self, Value};
 use crate::mongo::changes::ClusterTime;
@@ -131,10 +132,9 @@ impl Replica<'_> {
         let query = Query { read_at: since, ..Query::default() };
         let session = Session::start(&self.source).await?;
         let source = QuerySource {
-            session,
-            namespace: &route.source,
-            query,
             ranges: range.into_iter().collect(),
+            chunk_bytes: FULL_BYTES,
+            ..QuerySource::new(session, &route.source, query)
         };
         let stages = Stages::from_iter(route.has_own_key().then(|| Arc::new(route.clone()) as _));
         let mut sink =

@@ -15,6 +15,21 @@ pub enum Signal {
     Terminate,
 }
 
+/// Has glibc keep the buffers of ordinary batches in one heap, and give larger ones back at once.
+/// By default each batch pays for its page faults again, a tenth of an export's time, and each
+/// thread keeps a heap of its own, which takes 16 MiB documents from 120 to 200 MB.
+pub fn tune_allocator() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    for (setting, value) in [
+        (libc::M_ARENA_MAX, 1),
+        (libc::M_MMAP_THRESHOLD, 3 << 20),
+        (libc::M_TRIM_THRESHOLD, 6 << 20),
+    ] {
+        // SAFETY: `mallopt` takes two integers, and no other thread has started yet.
+        unsafe { libc::mallopt(setting, value) };
+    }
+}
+
 /// A process that is killed with its descendants if it is dropped while it runs.
 pub struct ProcessTree(pub Child);
 

@@ -1,6 +1,6 @@
 //! Work that runs beside other work.
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
 
 use crate::error::{Error, Result};
@@ -26,6 +26,55 @@ pub async fn alongside<T>(work: impl Future<Output = T>, other: impl Future) -> 
         biased;
         never = other => never,
         done = work => done,
+    }
+}
+
+type Step<S> = Box<dyn FnOnce(S) -> Option<S> + Send>;
+
+/// A thread that owns some state, and runs blocking steps on it in their order. With a step queued
+/// ahead, it never waits for the network thread to be scheduled.
+pub struct Worker<S>(std::sync::mpsc::Sender<Step<S>>);
+
+impl<S: Send + 'static> Worker<S> {
+    pub fn start(state: S) -> Self {
+        let (queue, steps) = std::sync::mpsc::channel::<Step<S>>();
+        tokio::task::spawn_blocking(move || {
+            steps.iter().try_fold(state, |state, step| step(state)).map(drop)
+        });
+        Self(queue)
+    }
+
+    /// Queues the step at once. If it fails, the state is dropped and no later step runs.
+    pub fn run<T: Send + 'static, F: FnOnce(&mut S) -> Result<T> + Send + 'static>(
+        &self,
+        step: F,
+    ) -> impl Future<Output = Result<T>> + use<S, T, F> {
+        self.queue(|mut state| step(&mut state).map(|done| (Some(state), done)))
+    }
+
+    /// Gives the state to a last step.
+    pub async fn finish<T: Send + 'static>(
+        &self,
+        step: impl FnOnce(S) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.queue(|state| step(state).map(|done| (None, done))).await
+    }
+
+    fn queue<T: Send + 'static, F: FnOnce(S) -> Result<(Option<S>, T)> + Send + 'static>(
+        &self,
+        step: F,
+    ) -> impl Future<Output = Result<T>> + use<S, T, F> {
+        let (answer, outcome) = oneshot::channel();
+        // A step that is never run drops its answer, which the caller is told below.
+        let _ = self.0.send(Box::new(move |state| {
+            let mut next = None;
+            let _ = answer.send(step(state).map(|(state, done)| {
+                next = state;
+                done
+            }));
+            next
+        }));
+        async { outcome.await.unwrap_or_else(|_| Err(Error::local("an earlier write has failed"))) }
     }
 }
 

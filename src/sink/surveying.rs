@@ -23,6 +23,10 @@ impl<K: Sink> Sink for Surveying<K> {
         })
     }
 
+    fn has_room_for(&mut self, (encoded, _): &Self::Encoded, unacknowledged: usize) -> bool {
+        self.sink.has_room_for(encoded, unacknowledged)
+    }
+
     async fn write(&mut self, batch: Batch, (encoded, schema): Self::Encoded) -> Result<Write> {
         self.schema.merge(&schema)?;
         self.sink.write(batch, encoded).await

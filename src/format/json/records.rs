@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::fault::Problem;
 use super::stream::{Reader, Step};
 use crate::error::{Error, Result};
+use crate::format::documents::FULL_BYTES;
 use crate::format::path::{Path, Progress, Test};
 use crate::format::print::{JsonEncoder, Layout};
 use crate::format::raw::{Invalid, MAX_DEPTH};
@@ -119,6 +120,13 @@ impl<'a, 'r> Walk<'a, 'r> {
 
     fn deliver(&mut self, step: Step, skip: fn(&mut Reader<'r>) -> Result<Vec<u8>>) -> Result<()> {
         match step {
+            // Handed over, so that the reader does not hold a second copy while it is written.
+            Step::Document { line } if self.document.len() > FULL_BYTES => {
+                let document = std::mem::take(&mut self.document);
+                let bytes = document.len();
+                let decode = Box::new(move |take: Take| take(line, Record::Document(&document)));
+                self.records.defer(Undecoded { records: 1, bytes, decode })
+            }
             Step::Document { line } => self.records.take(line, Record::Document(&self.document)),
             Step::Malformed { line, error } => {
                 self.document = Vec::new();
