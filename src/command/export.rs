@@ -105,7 +105,9 @@ async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
         |path: &Path| local::resume(path, length).cannot(format_args!("write {}", path.display()));
     match (&partial, export.finds_columns) {
         (None, false) => {
-            pipeline::run(source, stages, file, &mut tracker).await.map_err(suggest_checkpoint)?;
+            pipeline::run(source, stages, file, &mut tracker)
+                .await
+                .map_err(|error| suggest_checkpoint(export, error))?;
             file.commit().await?
         }
         (Some(partial), false) => {
@@ -136,7 +138,7 @@ async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
             let mut surveying = Surveying { sink, schema: earlier.schema };
             pipeline::run(source, stages, &mut surveying, &mut tracker)
                 .await
-                .map_err(suggest_checkpoint)?;
+                .map_err(|error| suggest_checkpoint(export, error))?;
             surveying.sink.commit().await?;
             let columns = Some(surveying.schema.paths);
             file.encoder = (export.encoder)(&Writing { columns, ..export.writing.clone() });
@@ -235,8 +237,8 @@ fn go_on(earlier: Option<Saved<Exporting>>, partial: &Path) -> Result<Option<Sav
     }))
 }
 
-fn suggest_checkpoint(error: Error) -> Error {
-    if error.allows_new_cursor() {
+fn suggest_checkpoint(export: &Export, error: Error) -> Error {
+    if error.allows_new_cursor() && export.checkpoint.is_none() {
         return error.then("With -CHECKPOINT, an export goes on after a lost cursor");
     }
     error

@@ -123,7 +123,7 @@ impl<J: Serialize + DeserializeOwned> Claim<J> {
             for name in names {
                 match fs::rename(folders.input.join(name), files.join(name)) {
                     Err(error) if error.kind() != ErrorKind::NotFound => {
-                        inbox.pass_over(name.into(), error)
+                        inbox.leave_alone(name.into(), error)
                     }
                     _ => {}
                 }

@@ -85,7 +85,7 @@ impl Inbox {
     }
 
     /// Leaves a file alone for the rest of the run.
-    pub fn pass_over(&mut self, name: OsString, cause: impl std::fmt::Display) {
+    pub fn leave_alone(&mut self, name: OsString, cause: impl std::fmt::Display) {
         trace::error(format_args!(
             "{} is left in the input folder: {cause}",
             Path::new(&name).display()
@@ -136,7 +136,7 @@ impl Inbox {
                 continue;
             }
             let Some(text) = name.to_str().filter(|_| metadata.is_file()) else {
-                self.pass_over(name, "it is a link or a special file, or its name is not UTF-8");
+                self.leave_alone(name, "it is a link or a special file, or its name is not UTF-8");
                 continue;
             };
             if has_settled(&metadata)? {

@@ -30,6 +30,9 @@ pub trait FileEncoder: Encoder + Sync {
         text.len().saturating_sub(2)
     }
 
+    /// Tells it that the output has documents already, which it has not seen.
+    fn resume(&mut self) {}
+
     /// What the user should be told, at the end.
     fn remarks(&self) -> Vec<String> {
         Vec::new()

@@ -29,7 +29,7 @@ pub async fn alongside<T>(work: impl Future<Output = T>, other: impl Future) -> 
     }
 }
 
-type Step<S> = Box<dyn FnOnce(S) -> Option<S> + Send>;
+type Step<S> = Box<dyn FnOnce(Result<S>) -> Result<S> + Send>;
 
 /// A thread that owns some state, and runs blocking steps on it in their order. With a step queued
 /// ahead, it never waits for the network thread to be scheduled.
@@ -39,12 +39,12 @@ impl<S: Send + 'static> Worker<S> {
     pub fn start(state: S) -> Self {
         let (queue, steps) = std::sync::mpsc::channel::<Step<S>>();
         tokio::task::spawn_blocking(move || {
-            steps.iter().try_fold(state, |state, step| step(state)).map(drop)
+            drop(steps.iter().fold(Ok(state), |state, step| step(state)))
         });
         Self(queue)
     }
 
-    /// Queues the step at once. If it fails, the state is dropped and no later step runs.
+    /// Queues the step at once. If it fails, the state is dropped and every later step fails alike.
     pub fn run<T: Send + 'static, F: FnOnce(&mut S) -> Result<T> + Send + 'static>(
         &self,
         step: F,
@@ -65,16 +65,17 @@ impl<S: Send + 'static> Worker<S> {
         step: F,
     ) -> impl Future<Output = Result<T>> + use<S, T, F> {
         let (answer, outcome) = oneshot::channel();
+        let ended = || Error::local("the worker has ended");
         // A step that is never run drops its answer, which the caller is told below.
         let _ = self.0.send(Box::new(move |state| {
-            let mut next = None;
-            let _ = answer.send(step(state).map(|(state, done)| {
-                next = state;
-                done
-            }));
+            let (next, done) = match state.and_then(step) {
+                Ok((next, done)) => (next.ok_or_else(ended), Ok(done)),
+                Err(error) => (Err(error.clone()), Err(error)),
+            };
+            let _ = answer.send(done);
             next
         }));
-        async { outcome.await.unwrap_or_else(|_| Err(Error::local("an earlier write has failed"))) }
+        async move { outcome.await.unwrap_or_else(|_| Err(ended())) }
     }
 }
 

@@ -17,7 +17,7 @@ use crate::pipeline::{Ack, Batch, Encode, Sink, Write};
 use crate::runtime::trace;
 
 /// A collection with no index on the key gets one once this many records have come.
-const FEW_RECORDS: u64 = 1000;
+pub(super) const FEW_RECORDS: u64 = 1000;
 pub(super) const TEMPORARY_INDEX: &str = "mongopipe_import_key";
 
 /// For each document. Inserts have none.

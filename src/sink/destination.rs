@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::CollectionSink;
-use super::collection::TEMPORARY_INDEX;
+use super::collection::{FEW_RECORDS, TEMPORARY_INDEX};
 use crate::error::{Error, Kind, Result};
 use crate::format::table::column::StoredTypes;
 use crate::mongo::catalog::{self, Collection};
@@ -60,7 +60,6 @@ pub struct Destination<'a> {
     indexes: Vec<Vec<u8>>,
     key_is_unique: bool,
     lacks_index: bool,
-    may_have_temporary_index: bool,
 }
 
 impl<'a> Destination<'a> {
@@ -109,15 +108,12 @@ impl<'a> Destination<'a> {
                 "-CHECKPOINT needs a unique index on the key of -MODE delete, or a resumed run could delete a second document for a record",
             ));
         }
-        let may_have_temporary_index = lacks_index && !options.creates_index
-            || indexes.iter().any(|index| indexes::name_of(index) == TEMPORARY_INDEX);
         Ok(Self {
             namespace: namespace.clone(),
             found,
             indexes,
             key_is_unique,
             lacks_index,
-            may_have_temporary_index,
             options,
             instance: None,
         })
@@ -188,15 +184,13 @@ impl<'a> Destination<'a> {
         Ok(sink)
     }
 
-    async fn drop_temporary_index(&mut self, session: &mut Session) -> Result<()> {
-        if !std::mem::take(&mut self.may_have_temporary_index) {
-            return Ok(());
+    /// This run has made one if it has read enough `records`, and an earlier run may have left one.
+    async fn drop_temporary_index(&self, session: &mut Session, records: u64) -> Result<()> {
+        let is_made = self.lacks_index && !self.options.creates_index && records > FEW_RECORDS;
+        if is_made || self.indexes.iter().any(|index| indexes::name_of(index) == TEMPORARY_INDEX) {
+            indexes::drop(session, &self.namespace, TEMPORARY_INDEX).await?;
         }
-        let found = indexes::list(session, &self.namespace).await?;
-        match found.iter().any(|index| indexes::name_of(index) == TEMPORARY_INDEX) {
-            true => indexes::drop(session, &self.namespace, TEMPORARY_INDEX).await,
-            false => Ok(()),
-        }
+        Ok(())
     }
 
     pub async fn finish(
@@ -213,7 +207,7 @@ impl<'a> Destination<'a> {
             return Err(Error::refused(cause));
         }
         if instance.is_some() {
-            self.drop_temporary_index(session).await?;
+            self.drop_temporary_index(session, tracker.saved.summary.read).await?;
         }
         if self.namespace != options.namespace {
             tracker.verdict()?;
@@ -240,7 +234,7 @@ impl<'a> Destination<'a> {
         let tidied = match is_staged {
             _ if can_resume => Ok(()),
             true => catalog::drop(session, &self.namespace).await,
-            false => self.drop_temporary_index(session).await,
+            false => self.drop_temporary_index(session, u64::MAX).await,
         };
         if is_staged && !error.is_in_doubt() {
             error = error.then(format_args!("{} is as it was", self.options.namespace));

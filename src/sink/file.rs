@@ -47,7 +47,10 @@ impl FileSink {
     }
 
     /// For a run with a checkpoint, whose output has `count` documents already.
-    pub fn resumed_at(self, count: u64) -> Self {
+    pub fn resumed_at(mut self, count: u64) -> Self {
+        if count > 0 {
+            self.encoder.resume();
+        }
         Self { count, is_resumable: true, ..self }
     }
 

@@ -43,8 +43,8 @@ impl Inputs {
         reading.typing.removed = stages.iter().flat_map(|stage| stage.removes()).cloned().collect();
         let (mut survey, mut number, mut has_only_columns) = (Survey::new(reading), 0, true);
         for input in &list {
-            has_only_columns &= !input.is_stream();
             if input.is_stream() {
+                (number, has_only_columns) = (number + 1, false);
                 continue;
             }
             let first = number;

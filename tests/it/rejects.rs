@@ -108,3 +108,13 @@ fn lines_give_the_same_records_on_any_thread() {
     };
     assert!(p.bodies("plain") == p.bodies("spaced") && places("plain.r") == places("spaced.r"));
 }
+
+#[test]
+fn a_line_that_a_worker_cannot_make_sense_of_holds_up_no_other() {
+    let p = place();
+    p.write("in/a.jsonl", "{n: 1}\n{n: 2}{n: ]}\n{n: 3}[{n: 4}\n{n: 5}\n{n: 6}\n");
+    p.run("ingest -C c -INPUTDIRECTORY in -OUTPUTDIRECTORY out -SETTLETIME 0 -ONCE")
+        .exits(6)
+        .counts(&[("inserted", 6), ("rejected", 2), ("failed", 0)]);
+    assert_eq!(json_lines(&p.read("out/failed/a.jsonl.rejects.jsonl"))[0]["text"], "{n: ]}");
+}

@@ -74,7 +74,7 @@ pub async fn discover(mut options: Discover) -> Result<()> {
         let types: Vec<_> =
             surveying.schema.fields().map(|(_, seen)| data_type(&seen.sorts)).collect();
         let columns = surveying.schema.paths;
-        let spell = |path: &str| match (
+        let written = |path: &str| match (
             format,
             path.strip_prefix("field").and_then(|place| place.parse::<usize>().ok()),
         ) {
@@ -95,7 +95,7 @@ pub async fn discover(mut options: Discover) -> Result<()> {
         for (column, path) in
             columns.names().iter().enumerate().filter(|(column, _)| *column != time)
         {
-            let item = json!({ "selected": true, "valueField": spell(path), "indexField": spell(&columns.names()[time]), "dataType": types[column] });
+            let item = json!({ "selected": true, "valueField": written(path), "indexField": written(&columns.names()[time]), "dataType": types[column] });
             if !items
                 .iter()
                 .any(|known: &serde_json::Value| known["valueField"] == item["valueField"])

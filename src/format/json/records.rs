@@ -77,8 +77,7 @@ impl<'a, 'r> Walk<'a, 'r> {
                 let (line, bytes) = (self.reader.position.line - count as u64, text.len());
                 let decode = move |mut take: Take| {
                     let mut walk = Walk::new(Reader::at_line(Window::of(text), line), &mut take);
-                    while walk.next()? {}
-                    Ok(())
+                    walk.lines()
                 };
                 self.records.defer(Undecoded {
                     records: count,
@@ -87,6 +86,20 @@ impl<'a, 'r> Walk<'a, 'r> {
                 })?;
             } else if !self.next()? {
                 return Ok(());
+            }
+        }
+    }
+
+    /// For whole lines. Each starts a record, so no fault can keep the next from being found.
+    fn lines(&mut self) -> Result<()> {
+        loop {
+            match self.next() {
+                Ok(true) => {}
+                Ok(false) => return Ok(()),
+                Err(cause) => {
+                    let (line, text) = (self.reader.position.line, self.reader.skip_line());
+                    self.records.take(line, Record::Bad(cause, Body::Text(text)))?;
+                }
             }
         }
     }

@@ -197,6 +197,14 @@ impl<'a> Reader<'a> {
         self.skip(self.place != Place::Top)
     }
 
+    /// Leaves any array, and returns the rest of a line that has been begun.
+    pub(super) fn skip_line(&mut self) -> Vec<u8> {
+        let was_in_array = std::mem::replace(&mut self.place, Place::Top) != Place::Top;
+        let text = self.window.bytes();
+        let end = memchr::memchr(b'\n', text).unwrap_or(text.len());
+        self.advance(if was_in_array && self.position.column == 1 { 0 } else { end }).to_vec()
+    }
+
     pub(super) fn skip(&mut self, enclosed: bool) -> Result<Vec<u8>> {
         let indent = self.starts_line.then(|| self.position.column as usize - 1);
         loop {

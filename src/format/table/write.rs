@@ -120,6 +120,10 @@ impl FileEncoder for CsvEncoder {
         memchr::memrchr(self.cells.separator, text).unwrap_or(text.len())
     }
 
+    fn resume(&mut self) {
+        self.is_used.iter().for_each(|is_used| is_used.store(true, Relaxed));
+    }
+
     fn remarks(&self) -> Vec<String> {
         let count = self.cells.guarded.load(Relaxed);
         let cells = crate::error::plural(count, "cell");
