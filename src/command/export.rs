@@ -2,7 +2,6 @@
 
 use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -11,7 +10,6 @@ use crate::checkpoint::{Identity, Store};
 use crate::connect::Endpoint;
 use crate::error::{Error, IoContext, Result, plural};
 use crate::format::MakeEncoder;
-use crate::format::dump::DumpEncoder;
 use crate::format::name::Compression;
 use crate::format::print::{WRITING, Writing};
 use crate::format::raw::Value;
@@ -27,11 +25,11 @@ use crate::pipeline::{self, Job, OnReject, Saved, Tracker};
 use crate::runtime::progress::Progress;
 use crate::runtime::retry::RetryPolicy;
 use crate::runtime::{signal, trace};
-use crate::sink::{Discard, FileSink, Surveying};
+use crate::sink::{self, FileSink, Surveying};
 use crate::source::{FileSource, QuerySource, RangePassed};
 use crate::stage::Shaping;
-use crate::storage::temporary::{Temporary, USING_IT};
-use crate::storage::{Location, local};
+use crate::storage::temporary::Temporary;
+use crate::storage::{Location, Output, local};
 
 pub struct Export {
     pub target: Endpoint,
@@ -97,59 +95,76 @@ async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
             go_on(earlier, partial.insert(local::with_suffix(out, ".partial")))?.unwrap_or(saved);
         (store, source.ranges) = (Some(opened), saved.job.ranges.clone());
     }
-    let (length, count, stages) = (saved.length, saved.summary.read, &export.shaping.stages);
-    let tracker =
-        Tracker::new(saved, store.as_mut(), OnReject::Stop("Nothing after it was exported".into()));
-    let mut tracker = tracker.showing(progress, "document").begin().await?;
-    let resume =
-        |path: &Path| local::resume(path, length).cannot(format_args!("write {}", path.display()));
-    match (&partial, export.finds_columns) {
-        (None, false) => {
-            pipeline::run(source, stages, file, &mut tracker)
-                .await
-                .map_err(|error| suggest_checkpoint(export, error))?;
-            file.commit().await?
-        }
-        (Some(partial), false) => {
-            let mut sink =
-                FileSink::new(Box::new(resume(partial)?), export.compression, file.encoder.fork())
-                    .resumed_at(count);
-            pipeline::run(source, stages, &mut sink, &mut tracker).await?;
-            sink.commit().await?;
-            file.count = sink.count;
-            file.commit_file(partial.clone()).await?
-        }
-        (_, true) => {
-            let (aside, output): (Location, _) = match &partial {
-                Some(partial) => (local::file(partial), Box::new(resume(partial)?) as _),
-                None => {
-                    let aside: Location = Arc::new(Temporary::new().cannot(USING_IT)?);
-                    (aside.clone(), aside.create().cannot(USING_IT)?)
-                }
-            };
-            let read_back = || FileSource::set_aside(aside.clone(), export.namespace.to_string());
-            let mut earlier =
-                Surveying { sink: Discard, schema: Schema::new(Flattener::discovering(), None) };
-            if count > 0 {
-                pipeline::run(read_back(), &[], &mut earlier, &mut Tracker::of(())).await?;
-            }
-            let sink = FileSink::new(output, None, Box::new(DumpEncoder));
-            let sink = if partial.is_some() { sink.resumed_at(count) } else { sink };
-            let mut surveying = Surveying { sink, schema: earlier.schema };
-            pipeline::run(source, stages, &mut surveying, &mut tracker)
-                .await
-                .map_err(|error| suggest_checkpoint(export, error))?;
-            surveying.sink.commit().await?;
-            let columns = Some(surveying.schema.paths);
-            file.encoder = (export.encoder)(&Writing { columns, ..export.writing.clone() });
-            pipeline::run(read_back(), &[], file, &mut Tracker::of(())).await?;
-            file.commit().await?;
-            partial.iter().try_for_each(std::fs::remove_file).cannot(WRITING)?
-        }
-    }
+    let on_reject = OnReject::Stop("Nothing after it was exported".into());
+    let tracker = Tracker::new(saved, store.as_mut(), on_reject).showing(progress, "document");
+    // The checkpoint comes first, since a partial file that none knows of is refused.
+    let mut tracker = tracker.begin().await?;
+    let resume = |path: PathBuf| {
+        let output = local::resume(&path, tracker.saved.length);
+        output.cannot(format_args!("write {}", path.display())).map(|it| (path, Box::new(it) as _))
+    };
+    let partial = partial.map(resume).transpose()?;
+    let written = match export.finds_columns {
+        true => write_in_two_passes(export, source, partial, &mut tracker, file).await,
+        false => write_in_one_pass(export, source, partial, &mut tracker, file).await,
+    };
     drop(tracker);
-    let Some(store) = store else { return Ok(()) };
-    store.remove().await
+    match (written, store) {
+        (Ok(()), Some(store)) => store.remove().await,
+        (Err(error), None) if error.allows_new_cursor() => {
+            Err(error.then("With -CHECKPOINT, an export goes on after a lost cursor"))
+        }
+        (written, _) => written,
+    }
+}
+
+/// The file in which a resumable export grows, cut to the length that its checkpoint knows.
+type Partial = Option<(PathBuf, Box<dyn Output>)>;
+
+async fn write_in_one_pass(
+    export: &Export,
+    source: QuerySource<'_>,
+    partial: Partial,
+    tracker: &mut Tracker<'_, RangePassed, Exporting>,
+    file: &mut FileSink,
+) -> Result<()> {
+    let Some((path, output)) = partial else {
+        pipeline::run(source, &export.shaping.stages, file, tracker).await?;
+        return file.commit().await;
+    };
+    let sink = FileSink::new(output, export.compression, file.encoder.fork());
+    let mut sink = sink.resumed_at(tracker.saved.summary.read);
+    pipeline::run(source, &export.shaping.stages, &mut sink, tracker).await?;
+    sink.commit().await?;
+    file.count = sink.count;
+    file.commit_file(path).await
+}
+
+async fn write_in_two_passes(
+    export: &Export,
+    source: QuerySource<'_>,
+    partial: Partial,
+    tracker: &mut Tracker<'_, RangePassed, Exporting>,
+    file: &mut FileSink,
+) -> Result<()> {
+    let (aside, output) = match partial {
+        Some((path, output)) => (local::file(&path), output),
+        None => Temporary::start()?,
+    };
+    let read_back = || FileSource::set_aside(aside.clone(), export.namespace.to_string());
+    let earlier =
+        sink::survey(read_back(), &[], Schema::new(Flattener::discovering(), None)).await?;
+    let mut surveying = Surveying::setting_aside(output, earlier);
+    if export.checkpoint.is_some() {
+        surveying.sink = surveying.sink.resumed_at(tracker.saved.summary.read);
+    }
+    pipeline::run(source, &export.shaping.stages, &mut surveying, tracker).await?;
+    surveying.sink.commit().await?;
+    let columns = Some(surveying.schema.paths);
+    file.encoder = (export.encoder)(&Writing { columns, ..export.writing.clone() });
+    pipeline::run(read_back(), &[], file, &mut Tracker::of(())).await?;
+    file.commit().await?;
+    aside.local_path().map_or(Ok(()), std::fs::remove_file).cannot(WRITING)
 }
 
 async fn open_source(export: &Export) -> Result<(QuerySource<'_>, Collection, Progress)> {
@@ -235,11 +250,4 @@ fn go_on(earlier: Option<Saved<Exporting>>, partial: &Path) -> Result<Option<Sav
     Ok(earlier.filter(|saved| length >= Some(saved.length)).inspect(|saved| {
         trace::note(format_args!("resuming after {}", plural(saved.summary.read, "document")))
     }))
-}
-
-fn suggest_checkpoint(export: &Export, error: Error) -> Error {
-    if error.allows_new_cursor() && export.checkpoint.is_none() {
-        return error.then("With -CHECKPOINT, an export goes on after a lost cursor");
-    }
-    error
 }

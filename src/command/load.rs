@@ -1,7 +1,6 @@
 //! `load`: a query's results, or files, into a MonetDB table in one transaction.
 
 use std::path::PathBuf;
-use std::sync::Arc;
 
 use encoding_rs::Encoding;
 use jiff::tz::TimeZone;
@@ -9,7 +8,6 @@ use jiff::tz::TimeZone;
 use crate::checkpoint::new_run_id;
 use crate::connect::Endpoint;
 use crate::error::{Error, IoContext, Result};
-use crate::format::dump::DumpEncoder;
 use crate::format::schema::{Schema, Sort};
 use crate::format::table::convert::Type;
 use crate::format::table::flatten::Flattener;
@@ -27,10 +25,10 @@ use crate::runtime::progress::Progress;
 use crate::runtime::retry::RetryPolicy;
 use crate::runtime::signal;
 use crate::runtime::task::off_thread;
-use crate::sink::{Discard, FileSink, SqlOptions, SqlSink, Surveying};
+use crate::sink::{self, SqlOptions, SqlSink, Surveying};
 use crate::source::{FileSource, Files, Inputs, Passes, QuerySource};
 use crate::storage::Location;
-use crate::storage::temporary::{Temporary, USING_IT};
+use crate::storage::temporary::Temporary;
 
 pub enum Rows {
     Query { target: Box<Endpoint>, retry: RetryPolicy, namespace: Namespace, query: Box<Query> },
@@ -124,9 +122,8 @@ pub async fn run(mut load: Load) -> Result<()> {
                 return copy(&load, source, stages, table, None, on_reject).await;
             }
             // A second query could give other documents than those that the table was made for.
-            let aside: Location = Arc::new(Temporary::new().cannot(USING_IT)?);
-            let sink = FileSink::new(aside.create().cannot(USING_IT)?, None, Box::new(DumpEncoder));
-            let mut surveying = Surveying { sink, schema };
+            let (aside, output) = Temporary::start()?;
+            let mut surveying = Surveying::setting_aside(output, schema);
             pipeline::run(source, stages, &mut surveying, &mut Tracker::of(()))
                 .await
                 .map_err(unchanged)?;
@@ -142,22 +139,12 @@ pub async fn run(mut load: Load) -> Result<()> {
             let inputs = files.open(if is_new { Passes::Several } else { Passes::One }).await?;
             let inputs =
                 Inputs::survey_and_report(inputs, reading, stages).await.map_err(unchanged)?;
-            let mut surveying = Surveying { sink: Discard, schema };
-            if is_new {
-                let source = FileSource::of(inputs.clone());
-                pipeline::run(source, stages, &mut surveying, &mut Tracker::of(()))
-                    .await
-                    .map_err(unchanged)?;
-            }
-            copy(
-                &load,
-                FileSource::of(inputs),
-                stages,
-                table,
-                is_new.then_some(surveying.schema),
-                on_reject,
-            )
-            .await
+            let source = || FileSource::of(inputs.clone());
+            let schema = match is_new {
+                true => Some(sink::survey(source(), stages, schema).await.map_err(unchanged)?),
+                false => None,
+            };
+            copy(&load, source(), stages, table, schema, on_reject).await
         }
     }
 }

@@ -146,7 +146,7 @@ fn for_each_line(member: Member, mut visit: impl FnMut(u64, &[u8]) -> Result<()>
             0 => break,
             LONGEST_LINE => return Err(Error::input(format!("line {number} is too long"))),
             _ if line.trim_ascii().is_empty() => {}
-            _ if number == 1 && !line.windows(9).take(9).any(|key| key == br#""version""#) => {
+            _ if number == 1 && memchr::memmem::find(&line, br#""version""#).is_none() => {
                 return Err(Error::input("this is not a rejects file"));
             }
             _ => visit(number, line.trim_ascii())?,

@@ -51,7 +51,7 @@ impl<'a> Window<'a> {
         &self.buffer[self.start - count..self.start]
     }
 
-    /// Reads more. A caller parses its record again afterwards, so a long record doubles
+    /// Reads more. A caller parses its record again afterwards, so a long record grows by half
     /// each time to keep that linear, while a short one takes what a pipe has ready.
     pub fn extend(&mut self) -> Result<()> {
         let held = self.end - self.start;
@@ -60,7 +60,7 @@ impl<'a> Window<'a> {
                 "one record runs past the limit of 128 MiB of text; is a quote left open?",
             ));
         }
-        let wanted = if held < FIRST_SIZE { held + 1 } else { (held * 2).min(MAX_RECORD_TEXT) };
+        let wanted = if held < FIRST_SIZE { held + 1 } else { (held / 2 * 3).min(MAX_RECORD_TEXT) };
         let was_full = self.end == self.buffer.len();
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, held);

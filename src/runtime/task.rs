@@ -39,7 +39,10 @@ impl<S: Send + 'static> Worker<S> {
     pub fn start(state: S) -> Self {
         let (queue, steps) = std::sync::mpsc::channel::<Step<S>>();
         tokio::task::spawn_blocking(move || {
-            drop(steps.iter().fold(Ok(state), |state, step| step(state)))
+            let mut state = Ok(state);
+            for step in steps {
+                state = step(state);
+            }
         });
         Self(queue)
     }

@@ -14,4 +14,4 @@ pub use file::FileSink;
 pub use handler::{Delivery, HandlerSink};
 pub use sql::{SqlOptions, SqlSink};
 pub use stored_types::stored_types;
-pub use surveying::{Discard, Surveying};
+pub use surveying::{Surveying, survey};

@@ -2,13 +2,34 @@
 
 use std::sync::Arc;
 
+use super::FileSink;
 use crate::error::Result;
+use crate::format::dump::DumpEncoder;
 use crate::format::schema::Schema;
-use crate::pipeline::{Ack, Batch, Encode, Sink, Write};
+use crate::pipeline::{self, Ack, Batch, Encode, Sink, Source, Stage, Tracker, Write};
+use crate::storage::Output;
 
 pub struct Surveying<K> {
     pub sink: K,
     pub schema: Schema,
+}
+
+impl Surveying<FileSink> {
+    /// Keeps the documents as BSON, for a second pass that knows their schema.
+    pub fn setting_aside(output: Box<dyn Output>, schema: Schema) -> Self {
+        Self { sink: FileSink::new(output, None, Box::new(DumpEncoder)), schema }
+    }
+}
+
+/// The schema of what `source` gives, added to `schema`.
+pub async fn survey(
+    source: impl Source,
+    stages: &[Arc<dyn Stage>],
+    schema: Schema,
+) -> Result<Schema> {
+    let mut surveying = Surveying { sink: Discard, schema };
+    pipeline::run(source, stages, &mut surveying, &mut Tracker::of(())).await?;
+    Ok(surveying.schema)
 }
 
 impl<K: Sink> Sink for Surveying<K> {
@@ -37,8 +58,7 @@ impl<K: Sink> Sink for Surveying<K> {
     }
 }
 
-/// For a pass that only looks.
-pub struct Discard;
+struct Discard;
 
 impl Sink for Discard {
     type Encoded = ();

@@ -2,10 +2,12 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek};
+use std::sync::Arc;
 
 use tempfile::SpooledTempFile;
 
-use super::{Output, Seekable, Storage};
+use super::{Location, Output, Seekable, Storage};
+use crate::error::{IoContext, Result};
 
 const IN_MEMORY: usize = 4 * 1024 * 1024;
 pub const USING_IT: &str = "use a temporary file (TMPDIR says where)";
@@ -15,13 +17,10 @@ pub fn spooled() -> SpooledTempFile {
     SpooledTempFile::new(IN_MEMORY)
 }
 
-fn create() -> io::Result<File> {
-    tempfile::tempfile().map_err(|error| io::Error::other(format!("cannot {USING_IT}: {error}")))
-}
-
 /// A file of what `source` gives, ready to be read.
 pub fn copy_of(mut source: impl Read) -> io::Result<File> {
-    let mut file = create()?;
+    let mut file = tempfile::tempfile()
+        .map_err(|error| io::Error::other(format!("cannot {USING_IT}: {error}")))?;
     io::copy(&mut source, &mut file)?;
     file.rewind().map(|()| file)
 }
@@ -30,8 +29,11 @@ pub fn copy_of(mut source: impl Read) -> io::Result<File> {
 pub struct Temporary(pub File);
 
 impl Temporary {
-    pub fn new() -> io::Result<Self> {
-        create().map(Self)
+    /// An empty one, and the output that fills it.
+    pub fn start() -> Result<(Location, Box<dyn Output>)> {
+        let file = Self(tempfile::tempfile().cannot(USING_IT)?);
+        let output = file.create().cannot(USING_IT)?;
+        Ok((Arc::new(file), output))
     }
 
     fn rewound(&self) -> io::Result<Box<File>> {

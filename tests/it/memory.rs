@@ -15,6 +15,7 @@ fn within_rule(p: &Place, largest_record: usize, arguments: &str) -> Ran {
         pause(2);
     }
     let ran = running.wait();
+    eprintln!("{} MB: {arguments}", peak / 1_000_000);
     assert!((1..100_000_000 + 3 * largest_record).contains(&peak), "{} MB{ran}", peak / 1_000_000);
     ran
 }

@@ -363,3 +363,16 @@ fn a_selection_may_have_no_data_filter() {
     ingest("\"DeadBand\"").fails(2, "dataFilterId \"DeadBand\"");
     assert_eq!(p.count("c"), 2);
 }
+
+#[test]
+fn workbooks_keep_their_rows_beside_standard_input() {
+    let p = place();
+    for (name, n) in [("a.xlsx", 2), ("b.xlsx", 3)] {
+        let rows = format!(
+            r#"<row><c t="inlineStr"><is><t>n</t></is></c></row><row><c><v>{n}</v></c></row>"#
+        );
+        p.write(name, workbook(&rows, "", ""));
+    }
+    p.sh("echo '{n: 1}' | mongopipe import -C c - a.xlsx b.xlsx").ok();
+    assert_eq!(numbers(&p), [1, 2, 3]);
+}

@@ -13,8 +13,7 @@ use crate::format::table::flatten::Flattener;
 use crate::format::table::moment::{self, Order};
 use crate::format::xml::XML;
 use crate::format::{Reading, name};
-use crate::pipeline::{self, Tracker};
-use crate::sink::{Discard, Surveying};
+use crate::sink;
 use crate::source::{FileSource, Input, Inputs, Passes};
 use crate::storage::local;
 
@@ -66,14 +65,10 @@ pub async fn discover(mut options: Discover) -> Result<()> {
         let source = FileSource::of(
             Inputs::survey(vec![input], options.reading.clone(), &Vec::new())?.into(),
         );
-        let mut surveying = Surveying {
-            sink: Discard,
-            schema: Schema::new(Flattener::discovering(), Some(sort_of)),
-        };
-        pipeline::run(source, &[], &mut surveying, &mut Tracker::of(())).await?;
-        let types: Vec<_> =
-            surveying.schema.fields().map(|(_, seen)| data_type(&seen.sorts)).collect();
-        let columns = surveying.schema.paths;
+        let schema =
+            sink::survey(source, &[], Schema::new(Flattener::discovering(), Some(sort_of))).await?;
+        let types: Vec<_> = schema.fields().map(|(_, seen)| data_type(&seen.sorts)).collect();
+        let columns = schema.paths;
         let written = |path: &str| match (
             format,
             path.strip_prefix("field").and_then(|place| place.parse::<usize>().ok()),

@@ -13,6 +13,7 @@ use super::saved::SavedRows;
 use super::write::CsvEncoder;
 use super::{csv, xlsx};
 use crate::error::{Error, IoContext, Result, plural};
+use crate::format::documents::FULL_BYTES;
 use crate::format::raw::{self, Invalid, MAX_DOCUMENT_BYTES};
 use crate::format::record::{Body, Record, Records, Take, Undecoded};
 use crate::format::{Format, Member, Reading, Survey};
@@ -358,6 +359,11 @@ fn read(member: Member, survey: &Arc<Survey>, records: &mut dyn Records) -> Resu
             Some(converter) => converter,
             none => none.insert(Converter::new(shape, survey)?.into()),
         };
+        // A huge row with a fault is only copied into its reject.
+        if row.text.len() > FULL_BYTES && shape.fault(row).is_some() {
+            records.defer(converter.undecoded(std::mem::take(&mut rows)))?;
+            return converter.convert([row], &mut |line, record| records.take(line, record));
+        }
         rows.push(row);
         match Undecoded::is_full(rows.count(), converter.size_of(&rows)) {
             true => records.defer(converter.undecoded(std::mem::take(&mut rows))),
@@ -399,12 +405,16 @@ impl Converter {
 
     fn undecoded(self: &Arc<Self>, rows: Rows) -> Undecoded {
         let (converter, records, bytes) = (self.clone(), rows.count(), self.size_of(&rows));
-        Undecoded { records, bytes, decode: Box::new(move |take| converter.convert(&rows, take)) }
+        Undecoded {
+            records,
+            bytes,
+            decode: Box::new(move |take| converter.convert(rows.iter(), take)),
+        }
     }
 
-    fn convert(&self, rows: &Rows, take: Take) -> Result<()> {
+    fn convert<'a>(&self, rows: impl IntoIterator<Item = Row<'a>>, take: Take) -> Result<()> {
         let (shape, mut document, mut scratch) = (&self.shape, Vec::new(), String::new());
-        for row in rows.iter() {
+        for row in rows {
             let cell_at = |place| {
                 Some(row.cell(place))
                     .filter(|cell| !(shape.quotes_everything && cell.raw.is_empty()))
