@@ -85,7 +85,7 @@ impl Identity {
             format!("it belongs to the {}, not the {}", found.job, self.job)
         } else if found.settings != self.settings {
             format!(
-                "it is from a {} with other settings or input, or the collection was replaced",
+                "it is from an earlier {} with other settings or input, or the collection was replaced",
                 self.job
             )
         } else {

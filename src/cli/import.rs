@@ -42,7 +42,7 @@ pub struct ImportFlags {
     #[arg(long, value_name = "NAMES", help_heading = "Tables")]
     fields: Option<String>,
     /// Read the records of a rejects file again
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["format", "records"], help_heading = "Input")]
+    #[arg(long, value_name = "FILE", conflicts_with = "format", help_heading = "Input")]
     from_rejects: Option<String>,
     #[arg(long, hide = true, conflicts_with = "fields")]
     field_file: Option<PathBuf>,

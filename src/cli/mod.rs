@@ -201,11 +201,16 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
                 .check(&line.operands)?
                 .into(),
         )),
-        Verb::Export => Ok(Job::Export(
-            line.parse::<export::ExportFlags>(&mut command)?
-                .check(stages::check(&line)?, line.operands)?
-                .into(),
-        )),
+        Verb::Export => {
+            let flags = line.parse::<export::ExportFlags>(&mut command);
+            match flags.and_then(|flags| flags.check(stages::check(&line)?, line.operands.clone()))
+            {
+                Err(error) if line.value("out").is_none_or(|out| out == "-") => {
+                    Ok(Job::RefusedExport(error))
+                }
+                export => Ok(Job::Export(export?.into())),
+            }
+        }
         Verb::Import => {
             let reading_flags = line.settings(&reading::SHAPING);
             Ok(Job::Import(

@@ -1,6 +1,6 @@
 //! `export`: a query's results to a file or standard output.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -80,6 +80,15 @@ pub async fn run(export: Export) -> Result<()> {
         started.elapsed()
     ));
     Ok(())
+}
+
+/// Ends an export to standard output whose command line is wrong, so that its reader fails too.
+pub fn refuse(error: Error) -> Result<()> {
+    if !std::io::stdout().is_terminal() {
+        // The mistake says more than a failure here.
+        let _ = std::io::stdout().write_all(sink::FAILURE_MARK);
+    }
+    Err(error)
 }
 
 async fn write(export: &Export, file: &mut FileSink) -> Result<()> {

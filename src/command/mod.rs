@@ -11,7 +11,7 @@ pub mod watch;
 
 use std::io::Write;
 
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::format::print::WRITING;
 
 /// A command line, understood.
@@ -22,6 +22,8 @@ pub enum Job {
     Adapter(Vec<adapter::Rule<adapter::Call>>),
     Command(Box<database_command::DatabaseCommand>),
     Export(Box<export::Export>),
+    /// An export to standard output, with the mistake in its command line.
+    RefusedExport(Error),
     Import(Box<import::Import>),
     Watch(Box<watch::Watch>),
     Sync(Box<crate::replica::SyncOptions>),
@@ -38,6 +40,7 @@ impl Job {
             Self::Adapter(rules) => Box::pin(adapter::run(rules)).await,
             Self::Command(command) => Box::pin(database_command::run(*command)).await,
             Self::Export(export) => Box::pin(export::run(*export)).await,
+            Self::RefusedExport(error) => export::refuse(error),
             Self::Import(import) => Box::pin(import::run(*import)).await,
             Self::Watch(watch) => Box::pin(watch::run(*watch)).await,
             Self::Sync(sync) => Box::pin(sync::run(*sync)).await,

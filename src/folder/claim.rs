@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -195,6 +196,13 @@ impl<J: Serialize + DeserializeOwned> Claim<J> {
                 continue;
             };
             if checkpoint.is_for_another_job()? {
+                static WARNED: Once = Once::new();
+                WARNED.call_once(|| {
+                    trace::warn(format_args!(
+                        "unfinished files of an ingest into another collection wait in {}",
+                        path.with_extension("").display()
+                    ))
+                });
                 continue;
             }
             match checkpoint.read()? {

@@ -15,6 +15,8 @@ pub enum Body {
     Document(Vec<u8>),
     /// As it stands in the file.
     Text(Vec<u8>),
+    /// The same for a JSON value that should have had records inside it.
+    Wrapper(Vec<u8>),
     /// The same for a table. The header is empty if the file has none.
     Row {
         text: Vec<u8>,
@@ -24,7 +26,10 @@ pub enum Body {
 
 impl Body {
     pub fn bytes(&self) -> &[u8] {
-        let (Self::Document(bytes) | Self::Text(bytes) | Self::Row { text: bytes, .. }) = self;
+        let (Self::Document(bytes)
+        | Self::Text(bytes)
+        | Self::Wrapper(bytes)
+        | Self::Row { text: bytes, .. }) = self;
         bytes
     }
 }

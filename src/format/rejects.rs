@@ -10,12 +10,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::documents::Origin;
-use super::json::{JSON_LINES, Style, Writer};
+use super::json::{JSON, Style, UNWRAPPED, Writer};
 use super::record::{Body, Record, Records};
 use super::table::{CSV, Header};
 use super::window::MAX_RECORD_TEXT;
 use super::xml::XML;
-use super::{Format, Member, Survey, dump, name, raw, text};
+use super::{Format, Member, Reading, Survey, dump, name, raw, text};
 use crate::error::{Error, IoContext, Result};
 
 pub const OPENING: &str = r#"{"version":"#;
@@ -43,6 +43,9 @@ impl Line<'_> {
         if let Body::Row { header, .. } = self.body {
             write!(out, r#""header":{},"#, serde_json::Value::from(&**header))?;
         }
+        if let Body::Wrapper(_) = self.body {
+            out.write_all(br#""wrapper":true,"#)?;
+        }
         let (bytes, mut json) = (self.body.bytes(), Vec::new());
         // Escapes would make a run of control characters six times as long.
         let is_mostly_text =
@@ -54,7 +57,7 @@ impl Line<'_> {
                 out.write_all(br#""record":"#)?;
                 out.write_all(&json)?;
             }
-            (Body::Text(_) | Body::Row { .. }, Ok(text)) if is_mostly_text => {
+            (Body::Text(_) | Body::Wrapper(_) | Body::Row { .. }, Ok(text)) if is_mostly_text => {
                 out.write_all(br#""text":"#)?;
                 serde_json::to_writer(&mut *out, text)?;
             }
@@ -76,6 +79,8 @@ struct Stored<'a> {
     number: u64,
     file: String,
     header: Option<String>,
+    #[serde(default)]
+    wrapper: bool,
     #[serde(borrow)]
     record: Option<&'a RawValue>,
     text: Option<String>,
@@ -96,8 +101,9 @@ struct Original {
 }
 
 impl Original {
-    fn of(line: &[u8], given: &Header) -> Self {
+    fn of(line: &[u8], reading: &Reading) -> Self {
         let stored = serde_json::from_slice::<Stored>(line).ok().filter(|it| it.version == VERSION);
+        let is_wrapper = stored.as_ref().is_some_and(|it| it.wrapper);
         let found = stored.and_then(|Stored { file, header, record, text, base64, .. }| {
             let decoded = || BASE64.decode(base64?).ok();
             let text = record.map(|json| json.get().to_owned()).or(text).map(String::into_bytes);
@@ -111,7 +117,11 @@ impl Original {
         // Release 0.1 kept no header, so its rows are told by their file's name.
         let is_old_row = named.is_some_and(|format| format.is_untyped && *format != XML);
         let header = header.or(is_old_row.then(String::new)).filter(|_| !is_json);
-        let (format, body) = match (header, given) {
+        let (format, body) = match (header, &reading.layout.header) {
+            _ if is_wrapper => {
+                let cause = || Error::input("the line has a wrapper around records; give -RECORDS");
+                (reading.records.as_ref().map(|_| &JSON).ok_or_else(cause), Body::Wrapper(text))
+            }
             _ if raw::validate(&text).is_ok() => (Ok(&dump::BSON), Body::Document(text)),
             (Some(_), Header::Absent(_)) => (Ok(&CSV), Body::Row { text, header: "".into() }),
             (Some(header), _) => {
@@ -120,7 +130,7 @@ impl Original {
                 (format, Body::Row { text, header: header.into() })
             }
             (None, _) if text.starts_with(b"<") => (Ok(&XML), Body::Text(text)),
-            (None, _) => (Ok(&JSON_LINES), Body::Text(text)),
+            (None, _) => (Ok(&UNWRAPPED), Body::Text(text)),
         };
         Self { format, body }
     }
@@ -156,9 +166,11 @@ fn for_each_line(member: Member, mut visit: impl FnMut(u64, &[u8]) -> Result<()>
 }
 
 fn survey(member: Member, survey: &mut Survey) -> Result<()> {
+    // The rows that showed what `2.500` means in their file are not among the rejects.
+    survey.columns.may_have_decimal_commas = true;
     let name = member.name.clone();
     for_each_line(member, |_, line| {
-        let original = Original::of(line, &survey.reading.layout.header);
+        let original = Original::of(line, &survey.reading);
         if let Ok(format) = original.format {
             let remarks = survey.remarks.len();
             // What is wrong with one line makes it a reject again when it is read.
@@ -172,7 +184,7 @@ fn survey(member: Member, survey: &mut Survey) -> Result<()> {
 fn read(member: Member, survey: &Arc<Survey>, records: &mut dyn Records) -> Result<()> {
     let name = member.name.clone();
     for_each_line(member, |number, line| {
-        let original = Original::of(line, &survey.reading.layout.header);
+        let original = Original::of(line, &survey.reading);
         let mut found = Vec::new();
         let read = original.format.clone().and_then(|format| {
             (format.read)(original.member(&name, format), survey, &mut |_, record: Record| {

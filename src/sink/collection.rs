@@ -1,7 +1,7 @@
 //! A collection as a sink. It writes several batches at once.
 
 use std::collections::{HashSet, VecDeque};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use crate::error::{Error, Result};
 use crate::format::raw::{self, Invalid, MAX_DOCUMENT_BYTES};
@@ -12,7 +12,7 @@ use crate::mongo::method::{Method, Mode, put_without_id};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::write::{Order, Writer};
-use crate::mongo::{Namespace, classify, indexes};
+use crate::mongo::{Namespace, catalog, classify, indexes};
 use crate::pipeline::{Ack, Batch, Encode, Sink, Write};
 use crate::runtime::trace;
 
@@ -36,6 +36,9 @@ pub struct CollectionSink {
     pub(super) lacks_index: bool,
     /// The keys of the latest batches, from the oldest.
     recent_keys: VecDeque<HashSet<Fingerprint>>,
+    batches: u64,
+    /// Which collection of its name the first batch went to.
+    instance: Arc<OnceLock<Option<Vec<String>>>>,
 }
 
 impl CollectionSink {
@@ -56,6 +59,8 @@ impl CollectionSink {
             maybe_stored_below: 0,
             lacks_index: false,
             recent_keys: VecDeque::new(),
+            batches: 0,
+            instance: Arc::default(),
         }
     }
 
@@ -71,6 +76,22 @@ impl CollectionSink {
             .await
     }
 }
+
+pub(super) async fn check_same(
+    session: &mut Session,
+    namespace: &Namespace,
+    instance: &Option<Vec<String>>,
+) -> Result<()> {
+    if catalog::instance(session, namespace).await? == *instance {
+        return Ok(());
+    }
+    Err(Error::refused(format!("{namespace} was dropped or replaced while it was being written"))
+        .caused_by(Replaced))
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the collection was replaced")]
+pub(super) struct Replaced;
 
 impl Sink for CollectionSink {
     type Encoded = Keys;
@@ -113,6 +134,8 @@ impl Sink for CollectionSink {
         self.recent_keys.drain(..self.recent_keys.len().saturating_sub(self.threads));
         let (server, namespace, method) =
             (self.server.clone(), self.namespace.clone(), self.method.clone());
+        let instance = (self.batches == 0).then(|| self.instance.clone());
+        self.batches += 1;
         let maybe_stored = first < self.maybe_stored_below;
         if method.mode == Mode::Insert {
             batch.documents = method.seed.give_ids(batch.documents);
@@ -137,7 +160,22 @@ impl Sink for CollectionSink {
                 };
                 rejects.push(batch.reject(origin, cause, Body::Document(document)));
             }
+            // A failure to look says nothing of the write, and only takes the later check away.
+            if let Some(instance) = instance
+                && let Ok(found) = catalog::instance(session, &namespace).await
+            {
+                instance.get_or_init(|| found);
+            }
             Ok(Ack { counts: outcome.counts, rejects })
         })))
+    }
+
+    /// The next insert after a drop makes the collection again, with none of the earlier records.
+    async fn flush(&mut self) -> Result<Ack> {
+        if let Some(first @ Some(_)) = self.instance.get().filter(|_| self.batches > 1) {
+            check_same(&mut Session::for_writing(&self.server).await?, &self.namespace, first)
+                .await?;
+        }
+        Ok(Ack::default())
     }
 }

@@ -3,8 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::CollectionSink;
-use super::collection::{FEW_RECORDS, TEMPORARY_INDEX};
+use super::collection::{FEW_RECORDS, Replaced, TEMPORARY_INDEX, check_same};
+use crate::checkpoint::{Identity, Store};
 use crate::error::{Error, Kind, Result};
+use crate::format::raw::EMPTY_DOCUMENT;
 use crate::format::table::column::StoredTypes;
 use crate::mongo::catalog::{self, Collection};
 use crate::mongo::ids::IdSeed;
@@ -55,7 +57,7 @@ pub struct Destination<'a> {
     /// Where the records go.
     namespace: Namespace,
     found: Option<Collection>,
-    /// What tells that collection from another of its name, if it was there before the first record.
+    /// What tells that collection from another of its name, if it is staged or has a checkpoint.
     instance: Option<Vec<String>>,
     indexes: Vec<Vec<u8>>,
     key_is_unique: bool,
@@ -126,12 +128,15 @@ impl<'a> Destination<'a> {
     /// Finds the collection that has the records of earlier tries, or makes the one for the first.
     pub async fn open(&mut self, session: &mut Session, tracker: &mut Tracking<'_>) -> Result<()> {
         let (options, saved) = (self.options, &tracker.saved);
+        if !options.replaces && !options.is_resumable {
+            return Ok(());
+        }
         let (has_begun, is_loaded) = (saved.sent > 0 || saved.job.is_loaded, saved.job.is_loaded);
         let has_stored = saved.summary.counts.affected() > 0;
         if options.replaces {
             self.namespace = staging::namespace_for(&options.namespace, &saved.run);
         }
-        if !has_begun && (options.replaces || options.is_resumable && !self.exists()) {
+        if !has_begun && (options.replaces || !self.exists()) {
             // Saved first, so that a later run knows the staging collection's name.
             tracker.store().into_iter().for_each(|store| store.identity().unbind(&self.binding()));
             tracker.save().await?;
@@ -153,7 +158,19 @@ impl<'a> Destination<'a> {
             }
             instance => instance.clone().unwrap_or_default(),
         };
-        tracker.store().map_or(Ok(()), |store| store.identity().bind(&self.binding(), instance))
+        let Some(identity) = tracker.store().map(Store::identity) else { return Ok(()) };
+        if self.namespace != options.namespace {
+            let name = format!("the set of options and indexes of {}", options.namespace);
+            identity.bind(&name, vec![self.definition()])?;
+        }
+        identity.bind(&self.binding(), instance)
+    }
+
+    /// A digest of the options and indexes that a staging collection is given.
+    fn definition(&self) -> String {
+        let options = self.found.as_ref().map_or(EMPTY_DOCUMENT, Collection::options);
+        let indexes = self.indexes.iter().filter(|index| indexes::name_of(index) != "_id_");
+        Identity::new(String::new(), indexes.map(Vec::as_slice).chain([options])).settings
     }
 
     fn binding(&self) -> String {
@@ -198,23 +215,23 @@ impl<'a> Destination<'a> {
         session: &mut Session,
         tracker: &mut Tracking<'_>,
     ) -> Result<()> {
-        let (options, instance) =
-            (self.options, catalog::instance(session, &self.namespace).await?);
-        // The next insert after a drop makes the collection again, with none of the earlier records.
-        if self.instance.is_some() && instance != self.instance {
-            let cause = format!("{} was dropped or replaced during the import", self.namespace);
-            self.instance = None;
-            return Err(Error::refused(cause));
+        let options = self.options;
+        if self.instance.is_some() {
+            check_same(session, &self.namespace, &self.instance).await?;
         }
-        if instance.is_some() {
-            self.drop_temporary_index(session, tracker.saved.summary.read).await?;
-        }
+        self.drop_temporary_index(session, tracker.saved.summary.read).await?;
         if self.namespace != options.namespace {
             tracker.verdict()?;
             if tracker.saved.summary.read == 0 && !options.allows_empty {
                 return Err(Error::input(
                     "there are no records; -ALLOWEMPTY lets -DROP empty the collection",
                 ));
+            }
+            if Self::check(session, options).await?.definition() != self.definition() {
+                return Err(Error::usage(format!(
+                    "the options or indexes of {} have changed during the import, and -DROP would lose that",
+                    options.namespace
+                )));
             }
             tracker.saved.job.is_loaded = true;
             tracker.save().await?;
@@ -229,6 +246,7 @@ impl<'a> Destination<'a> {
     pub async fn abandon(&mut self, session: &mut Session, mut error: Error) -> Error {
         let can_resume = self.options.is_resumable
             && self.instance.is_some()
+            && error.cause::<Replaced>().is_none()
             && !matches!(error.kind, Kind::Input | Kind::Rejects | Kind::Usage);
         let is_staged = self.namespace != self.options.namespace;
         let tidied = match is_staged {

@@ -15,7 +15,8 @@ use crate::runtime::task::Worker;
 use crate::storage::Output;
 
 /// No reader takes this for a record: it opens a quote, is no UTF-8, and is too long as BSON.
-const FAILURE_MARK: &[u8] = b"\"mongopipe: the export failed, so this output is incomplete\xFF\n";
+pub const FAILURE_MARK: &[u8] =
+    b"\"mongopipe: the export failed, so this output is incomplete\xFF\n";
 /// The time that a stalled reader gets to take the mark, after a signal.
 const MARK_PATIENCE: Duration = Duration::from_millis(200);
 
@@ -131,6 +132,10 @@ impl Sink for FileSink {
             self.queue(move |writer| writer.write_all(&text[..end]).map(|()| Ack::default()));
         self.held = rest;
         Ok(Write::Started(Box::pin(written)))
+    }
+
+    async fn flush(&mut self) -> Result<Ack> {
+        self.queue(|_| Ok(Ack::default())).await
     }
 
     async fn sync(&mut self) -> Result<u64> {

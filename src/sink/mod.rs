@@ -10,7 +10,7 @@ mod surveying;
 
 pub use collection::CollectionSink;
 pub use destination::{Destination, Importing, WriteOptions};
-pub use file::FileSink;
+pub use file::{FAILURE_MARK, FileSink};
 pub use handler::{Delivery, HandlerSink};
 pub use sql::{SqlOptions, SqlSink};
 pub use stored_types::stored_types;

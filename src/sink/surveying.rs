@@ -53,6 +53,10 @@ impl<K: Sink> Sink for Surveying<K> {
         self.sink.write(batch, encoded).await
     }
 
+    async fn flush(&mut self) -> Result<Ack> {
+        self.sink.flush().await
+    }
+
     async fn sync(&mut self) -> Result<u64> {
         self.sink.sync().await
     }

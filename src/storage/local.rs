@@ -150,7 +150,8 @@ pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
 /// A file of the user's that is written under another name, and takes its place only when it is whole.
 struct Replacement {
     path: PathBuf,
-    file: NamedTempFile,
+    /// Made at the first write, so that a kill before that leaves nothing behind.
+    file: Option<NamedTempFile>,
 }
 
 impl Replacement {
@@ -158,19 +159,30 @@ impl Replacement {
         std::fs::create_dir_all(folder_of(path))?;
         // Through a link, so that the link stays.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let mut replacement = Self { path, file: None };
+        // Tried now, so that a wrong path does not wait for the end.
+        replacement.take_file().map(|_| replacement)
+    }
+
+    fn take_file(&mut self) -> io::Result<NamedTempFile> {
+        if let Some(file) = self.file.take() {
+            return Ok(file);
+        }
         let mut builder = tempfile::Builder::new();
         platform::with_usual_permissions(&mut builder);
-        let file = builder.prefix(".mongopipe-").suffix(".tmp").tempfile_in(folder_of(&path))?;
-        if let Ok(old) = path.metadata() {
+        let file =
+            builder.prefix(".mongopipe-").suffix(".tmp").tempfile_in(folder_of(&self.path))?;
+        if let Ok(old) = self.path.metadata() {
             file.as_file().set_permissions(old.permissions())?;
         }
-        Ok(Self { path, file })
+        Ok(file)
     }
 }
 
 impl Write for Replacement {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.file.as_file().write(bytes)
+        let file = self.take_file()?;
+        self.file.insert(file).as_file().write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -179,13 +191,14 @@ impl Write for Replacement {
 }
 
 impl Output for Replacement {
-    fn commit(self: Box<Self>) -> io::Result<()> {
-        replace(&self.path, self.file)
+    fn commit(mut self: Box<Self>) -> io::Result<()> {
+        let file = self.take_file()?;
+        replace(&self.path, file)
     }
 
-    fn commit_file(self: Box<Self>, path: &Path) -> io::Result<()> {
+    fn commit_file(mut self: Box<Self>, path: &Path) -> io::Result<()> {
         let file = File::options().append(true).open(path)?;
-        file.set_permissions(self.file.as_file().metadata()?.permissions())?;
+        file.set_permissions(self.take_file()?.as_file().metadata()?.permissions())?;
         file.sync_all()?;
         std::fs::rename(path, &self.path)?;
         sync_folder_of(&self.path)

@@ -38,11 +38,13 @@ fn staging(p: &Place) -> Option<String> {
 fn a_collection_that_is_dropped_under_an_import_fails_it() {
     for (flags, is_staged) in [("-DROP", true), ("", false)] {
         let p = place();
-        p.fill(3);
+        is_staged.then(|| p.fill(3));
         let written = || if is_staged { staging(&p) } else { Some("c".into()) };
-        let mut running = p.start(&format!("import -C c {flags}"));
-        running.feed(&lines(7000, |n| format!("{{n: {n}}}")));
-        eventually("a batch is stored", || written().is_some_and(|name| p.count(&name) >= 5000));
+        let mut running = p.start(&format!("import -C c -THREADS 1 {flags}"));
+        running.feed(&lines(13_000, |n| format!("{{n: {n}}}")));
+        eventually("two batches are stored", || {
+            written().is_some_and(|name| p.count(&name) >= 10_000)
+        });
         p.command(doc! { "drop": written().unwrap() });
         running.feed("{n: -1}\n");
         running.wait().fails(5, "was dropped or replaced");
@@ -101,4 +103,48 @@ fn an_edited_handler_does_not_skip_the_waiting_events() {
     assert_eq!(p.read("f").lines().count(), 2);
     p.run("watch -C c -EXEC true -LSN 0 -START now").ok();
     p.run("watch -C c -EXEC true -LSN 0").ok();
+}
+
+#[test]
+fn a_collection_that_is_dropped_under_ingest_or_the_load_of_sync_fails_them() {
+    let [server]: [Mongod; 1] = Mongod::replica_set(&["--setParameter=enableTestCommands=1"]);
+    let p = Place::on(&server);
+    p.fill(60_000);
+    p.write("in/a.jsonl", lines(60_000, |n| format!("{{n: {n}}}")));
+    let ingest = "ingest -C d -INPUTDIRECTORY in -OUTPUTDIRECTORY out -SETTLETIME 0 -ONCE";
+    for line in ["sync -ONCE -CREATE -FROM $MONGOPIPE_URI -COLLECTIONS $DB.c,$DB.d", ingest] {
+        let slow = doc! { "failCommands": ["insert"], "appName": "mongopipe", "blockConnection": true, "blockTimeMS": 1000 };
+        server
+            .admin(
+                doc! { "configureFailPoint": "failCommand", "mode": { "skip": 6 }, "data": slow },
+            )
+            .unwrap();
+        let running = p.start(line);
+        eventually("a part is stored", || p.count("d") > 22_000);
+        p.command(doc! { "drop": "d" });
+        server.admin(doc! { "configureFailPoint": "failCommand", "mode": "off" }).unwrap();
+        running.wait().fails(5, "was dropped or replaced");
+        p.command(doc! { "drop": "d" });
+    }
+    p.run(&ingest.replace("-C d", "-C e")).ok().says("into another collection");
+    p.run(ingest).ok();
+    assert_eq!(p.count("d"), 60_000);
+}
+
+#[test]
+fn a_staged_import_loses_no_index_that_was_made_meanwhile() {
+    let p = place();
+    p.fill(3);
+    let index = |name: &str| {
+        p.command(doc! { "createIndexes": "c", "indexes": [{ "key": { name: 1 }, "name": name }] })
+    };
+    let mut running = p.start("import -C c -DROP");
+    running.feed("{n: 1}\n");
+    eventually("it has begun", || staging(&p).is_some());
+    index("a");
+    running.wait().fails(2, "options or indexes");
+    let import = interrupt_import(&p, "-DROP");
+    index("b");
+    p.run(&import).fails(2, "options and indexes");
+    assert_eq!((p.count("c"), p.index_names("c").len()), (3, 3));
 }

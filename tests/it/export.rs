@@ -225,8 +225,10 @@ fn a_failed_export_fails_its_reader_too() {
         "jsonl -COMPRESSION gzip",
         "jsonl -COMPRESSION zstd",
     ];
-    for (collection, format) in
-        formats.map(|format| ("c", format)).into_iter().chain([("typo", "jsonl")])
+    for (collection, format) in formats
+        .map(|format| ("c", format))
+        .into_iter()
+        .chain([("typo", "jsonl"), ("c", "jsonl -Q {oops")])
     {
         let name = format.split(' ').next().unwrap();
         let import =

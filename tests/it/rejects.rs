@@ -61,6 +61,32 @@ fn a_value_without_the_records_path_is_rejected() {
         .counts(&[("read", 2)]);
     let texts: Vec<_> = json_lines(&p.read("r")).iter().map(|line| line["text"].clone()).collect();
     assert!(texts == ["{text: 'x'}", "{s: 4}"] && p.count("c") == 3);
+    p.write("r", p.read("r").replace("{s: 4}", "{r: {_id: 4}}"));
+    p.run("import -C c --from-rejects r -REJECTS again")
+        .fails(6, "give -RECORDS")
+        .counts(&[("inserted", 0)]);
+    p.run("import -C c --from-rejects again -RECORDS '$.r'")
+        .exits(6)
+        .counts(&[("inserted", 1), ("rejected", 1)]);
+    assert_eq!(p.stored("c")[3], doc! { "_id": 4 });
+}
+
+#[test]
+fn a_rejected_row_is_not_read_in_another_number_format() {
+    let p = place();
+    p.write("t.tsv", "_id\tsum\tnote\n1\t1.234,50\ta\n2\t2.500\n3\t2.500\tc\n");
+    p.run("import -C c t.tsv -REJECTS r").exits(6);
+    p.run("import -C c --from-rejects r -RAGGED").fails(4, "-CULTURE");
+    p.run("import -C c --from-rejects r -RAGGED -CULTURE de-DE").ok();
+    assert_eq!(p.stored("c")[1], doc! { "_id": 2, "sum": 2500.0 });
+}
+
+#[test]
+fn ragged_rows_do_not_make_decimal_commas_the_separator() {
+    let p = place();
+    p.write("t.csv", "id;sum;x\n1;1,5;a\n2;1,25\n3;2,5;b;c\n4;3,5;d\n");
+    p.run("import -C c t.csv").exits(6).counts(&[("inserted", 2), ("rejected", 2)]);
+    assert_eq!(p.bodies("c")[0], doc! { "id": 1, "sum": 1.5, "x": "a" });
 }
 
 #[test]

@@ -14,6 +14,6 @@ mod write;
 pub use fault::SyntaxError;
 pub use parse::{Dialect, OwnedValue, parse_value};
 pub use pretty::indent;
-pub use records::{JSON, JSON_LINES};
+pub use records::{JSON, JSON_LINES, UNWRAPPED};
 pub use stream::{Reader, Step};
 pub use write::{Style, Unprintable, Writer, describe, hex_digits};

@@ -29,6 +29,12 @@ pub static JSON_LINES: Format = Format {
     ..JSON
 };
 
+/// Records that have been taken out of their wrappers already.
+pub static UNWRAPPED: Format = Format {
+    read: |member, survey, records| Walk::new(open(member, &survey.reading)?, records).top_level(),
+    ..JSON
+};
+
 fn open<'a>(member: Member<'a>, reading: &Reading) -> Result<Reader<'a>> {
     let mut reader = Reader::new(reading.text(member.bytes)?);
     if !reader.looks_like_json()? {
@@ -128,7 +134,7 @@ impl<'a, 'r> Walk<'a, 'r> {
         self.found += 1;
         let cause = Error::input("it has nothing at the path of -RECORDS");
         let Some(text) = text else { return Err(cause.at(format_args!("line {line}"))) };
-        self.records.take(line, Record::Bad(cause, Body::Text(text)))
+        self.records.take(line, Record::Bad(cause, Body::Wrapper(text)))
     }
 
     fn deliver(&mut self, step: Step, skip: fn(&mut Reader<'r>) -> Result<Vec<u8>>) -> Result<()> {

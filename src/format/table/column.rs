@@ -47,8 +47,8 @@ pub struct Columns {
     /// The stored fields by their names in lower case.
     stored_names: HashMap<String, String>,
     file: Arc<str>,
-    /// Spreadsheets separate with semicolons where the comma is the decimal mark.
-    pub has_semicolons: bool,
+    /// Spreadsheets separate with semicolons where the comma is the decimal mark, for one.
+    pub may_have_decimal_commas: bool,
     scratch: (String, Vec<u8>),
 }
 
@@ -67,7 +67,7 @@ impl Columns {
             by_name: HashMap::new(),
             stored_names,
             file: "".into(),
-            has_semicolons: false,
+            may_have_decimal_commas: false,
             scratch: Default::default(),
         }
     }
@@ -201,7 +201,8 @@ impl Columns {
             }
         }
         let shows = |point| self.list.iter().any(|column| column.evidence.point() == Some(point));
-        let commas_elsewhere = shows(Point::Comma) || (self.has_semicolons && !shows(Point::Dot));
+        let commas_elsewhere =
+            shows(Point::Comma) || (self.may_have_decimal_commas && !shows(Point::Dot));
         let mut tidied = [0; 2];
         for column in &mut self.list {
             let name = &column.name;

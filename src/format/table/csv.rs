@@ -126,7 +126,11 @@ fn agreement(mut sample: &[u8], at_end: bool, separator: u8) -> usize {
     let is_split = last.iter().filter(|width| **width > 1).count() * 2 > last.len()
         || widths.first().is_some_and(|first| *first > 1);
     let like = |width: &usize| widths.iter().filter(|other| *other == width).count();
-    widths.iter().filter(|width| **width > 1 && is_split).map(like).max().unwrap_or(0)
+    let best = widths.iter().filter(|width| **width > 1 && is_split).map(like).max().unwrap_or(0);
+    // Decimal commas can be more regular than ragged rows, but do not also split the header.
+    let splits_all =
+        widths.iter().all(|width| *width > 1) && widths.first().map(like) == Some(best);
+    if splits_all && separator != b',' { widths.len() } else { best }
 }
 
 pub fn rows(

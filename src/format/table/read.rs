@@ -293,7 +293,7 @@ fn survey(member: Member, survey: &mut Survey) -> Result<()> {
         let places = match &mut places {
             Some(places) => places,
             None => {
-                columns.has_semicolons |= row.spans.get(1).is_some_and(|second| {
+                columns.may_have_decimal_commas |= row.spans.get(1).is_some_and(|second| {
                     row.text[..second.start].trim_end_matches(['"', ' ']).ends_with(';')
                 });
                 if let Some((_, name, _)) = shape.fields.iter().find(|(_, name, _)| {
@@ -359,16 +359,17 @@ fn read(member: Member, survey: &Arc<Survey>, records: &mut dyn Records) -> Resu
             Some(converter) => converter,
             none => none.insert(Converter::new(shape, survey)?.into()),
         };
-        // A huge row with a fault is only copied into its reject.
-        if row.text.len() > FULL_BYTES && shape.fault(row).is_some() {
+        let is_huge_fault = row.text.len() > FULL_BYTES && shape.fault(row).is_some();
+        // Not straight after the row that fills them, when the first rows are still held as a sample.
+        if is_huge_fault || Undecoded::is_full(rows.count(), converter.size_of(&rows)) {
             records.defer(converter.undecoded(std::mem::take(&mut rows)))?;
+        }
+        if is_huge_fault {
+            // It is copied only into its reject.
             return converter.convert([row], &mut |line, record| records.take(line, record));
         }
         rows.push(row);
-        match Undecoded::is_full(rows.count(), converter.size_of(&rows)) {
-            true => records.defer(converter.undecoded(std::mem::take(&mut rows))),
-            false => Ok(()),
-        }
+        Ok(())
     });
     converter
         .map_or(Ok(()), |converter| records.defer(converter.undecoded(rows)))
