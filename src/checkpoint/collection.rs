@@ -139,14 +139,13 @@ impl CollectionCheckpoint {
             raw::put_bool(statement, "upsert", takes_over);
         });
         let mut writer = Writer { session, namespace: &self.namespace, order: Order::Any };
-        let mut outcome = writer.write_again_if_lost(Statement::UpdateOne, &[&statement]).await?;
-        match outcome.refusals.pop() {
-            Some((_, error)) => Err(error),
-            None if outcome.counts.affected() == 0 => Err(Error::local(format!(
+        let outcome = writer.write_again_if_lost(Statement::UpdateOne, &[&statement]).await?;
+        match outcome.unless_refused()?.affected() {
+            0 => Err(Error::local(format!(
                 "another run has taken over the checkpoint in {}, so this one stops",
                 self.namespace
             ))),
-            None => Ok(()),
+            _ => Ok(()),
         }
     }
 }

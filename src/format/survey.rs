@@ -1,4 +1,4 @@
-//! How files are to be read, and what a first skip them has found.
+//! How files are to be read, and what a first pass over them has found.
 
 use std::io::Read;
 

@@ -57,6 +57,11 @@ pub struct Outcome {
 }
 
 impl Outcome {
+    /// The counts, where any refusal is a failure.
+    pub fn unless_refused(mut self) -> Result<Counts> {
+        self.refusals.pop().map_or(Ok(self.counts), |(_, refusal)| Err(refusal))
+    }
+
     /// Adds the outcome of some of the statements; `indexes` says which.
     pub fn absorb(&mut self, part: Self, indexes: &[usize]) {
         self.counts += part.counts;
@@ -65,6 +70,14 @@ impl Outcome {
         self.refusals
             .extend(part.refusals.into_iter().map(|(index, error)| (indexes[index], error)));
     }
+}
+
+/// A statement that deletes every match of the filter whose fields `filter` writes.
+pub fn deletion(filter: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
+    raw::build(|statement| {
+        raw::put_document(statement, "q", filter);
+        raw::put_integer(statement, "limit", 0);
+    })
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

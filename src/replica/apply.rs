@@ -16,7 +16,7 @@ use crate::mongo::classify::{self, code};
 use crate::mongo::insert::is_plain_value;
 use crate::mongo::key::{any_of, fingerprint_of};
 use crate::mongo::session::Session;
-use crate::mongo::write::{Counts, Order, Statement, Writer};
+use crate::mongo::write::{Counts, Order, Statement, Writer, deletion};
 use crate::pipeline::Summary;
 
 #[derive(Clone, Copy)]
@@ -81,9 +81,7 @@ pub async fn write<'a>(
             && group.ids.iter().all(|id| is_plain_value(*id));
         let merged = is_merged.then(|| {
             let filter = any_of("_id", &group.ids);
-            plan::delete(|out| {
-                raw::elements(&filter).for_each(|(key, test)| raw::put(out, key, test))
-            })
+            deletion(|out| raw::elements(&filter).for_each(|(key, test)| raw::put(out, key, test)))
         });
         if let Some(merged) = &merged {
             statements = vec![merged];

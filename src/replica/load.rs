@@ -21,7 +21,7 @@ use crate::mongo::method::{Method, Mode};
 use crate::mongo::query::{Query, ReadAt};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
-use crate::mongo::write::{Order, Statement, Writer};
+use crate::mongo::write::{Order, Statement, Writer, deletion};
 use crate::mongo::{catalog, fetch};
 use crate::pipeline::{self, Job, OnReject, Reject, Saved, Stage, Stages, Summary, Tracker};
 use crate::runtime::progress::Progress;
@@ -81,15 +81,13 @@ impl Replica<'_> {
                 return Err(Ignorable::DuplicateKey.explain(error));
             }
             if !is_in_source && replaces {
-                let statement = super::plan::delete(|filter| put_equals(filter, "_id", id));
+                let statement = deletion(|filter| put_equals(filter, "_id", id));
                 let mut writer =
                     Writer { session: &mut session, namespace: &route.target, order: Order::Any };
-                return writer
+                writer
                     .write_again_if_lost(Statement::DeleteMany, &[&statement])
                     .await?
-                    .refusals
-                    .pop()
-                    .map_or(Ok(()), |(_, error)| Err(error));
+                    .unless_refused()?;
             }
             Ok(())
         })

@@ -7,7 +7,7 @@ use super::mapping::Route;
 use crate::error::Result;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
 use crate::mongo::key::{Fingerprint, fingerprint_of, put_equals};
-use crate::mongo::write::Statement;
+use crate::mongo::write::{Statement, deletion};
 
 /// One command's worth of statements.
 pub struct Group<'a> {
@@ -26,13 +26,6 @@ pub struct Plan<'a> {
     regroups: bool,
     /// The stage of the last statement about each document.
     stages: HashMap<Fingerprint, usize>,
-}
-
-pub fn delete(filter: impl FnOnce(&mut Vec<u8>)) -> Vec<u8> {
-    raw::build(|statement| {
-        raw::put_document(statement, "q", filter);
-        raw::put_integer(statement, "limit", 0);
-    })
 }
 
 fn update(filter: impl FnOnce(&mut Vec<u8>), change: &[u8], upsert: bool) -> Vec<u8> {
@@ -92,7 +85,7 @@ impl<'a> Plan<'a> {
             route,
             id,
             Statement::DeleteMany,
-            delete(|filter| put_equals(filter, route.id_field(), id)),
+            deletion(|filter| put_equals(filter, route.id_field(), id)),
         );
     }
 
@@ -112,7 +105,7 @@ impl<'a> Plan<'a> {
         let key = raw::get(&document, "_id").unwrap_or(id);
         if route.has_own_key() {
             // A changed key moves the document.
-            let elsewhere = delete(|filter| {
+            let elsewhere = deletion(|filter| {
                 put_equals(filter, route.id_field(), id);
                 raw::put_document(filter, "_id", |test| raw::put(test, "$ne", key));
             });

@@ -14,7 +14,7 @@ use crate::mongo::key::put_equals;
 use crate::mongo::query::Query;
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
-use crate::mongo::write::{Order, Statement, Writer};
+use crate::mongo::write::{Order, Statement, Writer, deletion};
 use crate::mongo::{catalog, fetch};
 use crate::pipeline::{self, Ack, Batch, Encode, Sink, Tracker, Write};
 use crate::runtime::trace;
@@ -46,13 +46,15 @@ pub async fn remove(
             file.name
         ));
     }
-    let generated = rawdoc! { "_id": { "$gte": first, "$lt": end } }.into_bytes();
+    let range = rawdoc! { "$gte": first, "$lt": end };
+    let generated =
+        |filter: &mut Vec<u8>| raw::put(filter, "_id", Value::document(range.as_bytes()));
     // A file that stored nothing can be stored again even where nothing can be deleted.
-    let any = Query { limit: Some(1), ..Query::matching(generated.clone()) };
+    let any = Query { limit: Some(1), ..Query::matching(raw::build(generated)) };
     if fetch::all(remover.writer.session, any.command(&ingest.namespace)).await?.is_empty() {
         return Ok(());
     }
-    remover.delete(&[generated]).await
+    remover.delete(&[deletion(generated)]).await
 }
 
 /// As a sink, it deletes the documents that equal records with their own `_id`.
@@ -64,19 +66,11 @@ struct Remover<'a> {
 }
 
 impl Remover<'_> {
-    async fn delete(&mut self, filters: &[Vec<u8>]) -> Result<()> {
-        let statement = |filter: &Vec<u8>| {
-            raw::build(|out| {
-                raw::put(out, "q", Value::document(filter));
-                raw::put_integer(out, "limit", 0);
-            })
-        };
-        let statements: Vec<_> = filters.iter().map(statement).collect();
+    async fn delete(&mut self, statements: &[Vec<u8>]) -> Result<()> {
         let statements: Vec<_> = statements.iter().map(Vec::as_slice).collect();
-        let mut outcome =
-            self.writer.write_again_if_lost(Statement::DeleteMany, &statements).await?;
+        let outcome = self.writer.write_again_if_lost(Statement::DeleteMany, &statements).await?;
         *self.deleted += outcome.counts.deleted;
-        outcome.refusals.pop().map_or(Ok(()), |(_, refusal)| Err(refusal))
+        outcome.unless_refused().map(drop)
     }
 }
 
@@ -97,17 +91,18 @@ impl Sink for Remover<'_> {
         }
         // The comparison is in order, and the server has put `_id` first.
         let documents = self.recipe.seed.give_ids(documents);
-        let filters: Vec<_> = documents.iter().map(|(document, _)| equal_to(document)).collect();
-        self.delete(&filters).await.map(|()| Write::Done(Ack::default()))
+        let statements: Vec<_> = documents.iter().map(|(it, _)| deletion_of(it)).collect();
+        self.delete(&statements).await.map(|()| Write::Done(Ack::default()))
     }
 }
 
-fn equal_to(document: &[u8]) -> Vec<u8> {
+/// Deletes the stored document only if it equals `document`.
+fn deletion_of(document: &[u8]) -> Vec<u8> {
     let mut root = Vec::new();
     raw::push_string(&mut root, b"$$ROOT");
     let literal = raw::build(|out| raw::put(out, "$literal", Value::document(document)));
     let sides = [Value { kind: raw::kind::STRING, bytes: &root }, Value::document(&literal)];
-    raw::build(|filter| {
+    deletion(|filter| {
         put_equals(filter, "_id", raw::get(document, "_id").unwrap_or(Value::NULL));
         raw::put_document(filter, "$expr", |test| raw::put_array(test, "$eq", sides));
     })

@@ -47,7 +47,7 @@ pub struct Columns {
     /// The stored fields by their names in lower case.
     stored_names: HashMap<String, String>,
     file: Arc<str>,
-    /// Spreadsheets separate with semicolons where the comma is the decimal mark, for one.
+    /// Set for a file of semicolons, which spreadsheets use where the comma is the decimal mark.
     pub may_have_decimal_commas: bool,
     scratch: (String, Vec<u8>),
 }

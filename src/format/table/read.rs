@@ -1,4 +1,4 @@
-//! The two skips a table. Both find the header and pick out the data rows in the same way.
+//! The two passes over a table. Both find the header and pick out the data rows in the same way.
 
 use std::fs::File;
 use std::io::Read;
