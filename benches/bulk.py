@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import bson
+
 from harness import Bench, Contender, digest
 
 ROW_FIELDS = "id,name,city,zip,qty,price,paid,note"

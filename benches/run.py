@@ -6,13 +6,12 @@ import subprocess
 from pathlib import Path
 
 import adapter
+import bulk
 import chart
 import link
 import sinks
 import streams
 from harness import Bench
-
-import bulk
 
 GROUPS = {
     "get": adapter.get,

@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import pymonetdb
-from harness import Bench, Contender, free_port
 
 from bulk import ROW_FIELDS
+from harness import Bench, Contender, free_port
 
 
 def ingest(bench: Bench) -> None:

@@ -16,6 +16,7 @@ from typing import Any
 
 import orjson
 import pymongo
+
 from harness import Bench, Contender, digest
 
 PEER = f"{sys.executable} {Path(__file__).parent}/stream_peer.py"
