@@ -25,8 +25,8 @@ use runtime::signal;
 
 /// Runs one command line, given without the program's name.
 pub fn run(arguments: impl Iterator<Item = OsString>) -> Result<()> {
-    runtime::platform::tune_allocator();
     let job = cli::parse(arguments)?;
+    runtime::platform::tune_allocator(job.largest_reused_buffer());
     // One thread does the network and starts quickly; decoding and encoding get threads of their own.
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().build().cannot("start")?;

@@ -33,6 +33,16 @@ pub enum Job {
 }
 
 impl Job {
+    /// Reusing the buffers of full replies takes a quarter off the time to read large documents.
+    /// Other work holds several copies of each document, and has no room to keep such buffers too.
+    pub fn largest_reused_buffer(&self) -> i32 {
+        let only_queries = match self {
+            Self::Adapter(rules) => rules.iter().all(adapter::is_plain_query),
+            job => matches!(job, Self::Export(_)),
+        };
+        if only_queries { 32 << 20 } else { 3 << 20 }
+    }
+
     /// Each verb's future is boxed, so that a short run does not page in room for the largest.
     pub async fn run(self) -> Result<()> {
         match self {

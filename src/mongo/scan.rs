@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::SavedBson;
+use super::key::any_of;
 use super::query::Query;
 use super::server::Server;
 use super::session::{Reply, Session};
@@ -89,20 +90,14 @@ pub async fn split(
 ) -> Result<(Vec<Range>, Option<usize>)> {
     let (mut ranges, mut mean_size) = (vec![Range::default()], None);
     if count > 1 {
-        let stages = [
+        let sample = [
             bson::rawdoc! { "$sample": { "size": 32 * count as i64 } },
-            bson::rawdoc! { "$group": { "_id": "$_id", "size": { "$max": { "$bsonSize": "$$ROOT" } } } },
+            bson::rawdoc! { "$group": { "_id": "$_id" } },
             bson::rawdoc! { "$sort": { "_id": 1 } },
         ];
-        let ids = fetch::all(
-            session,
-            Query { pipeline: Some(stages.map(bson).into()), ..Query::default() }
-                .command(namespace),
-        )
-        .await?;
+        let ids = aggregate(session, namespace, sample.map(bson).into()).await?;
         let step = ids.len().div_ceil(count).max(1);
-        let sizes = ids.iter().filter_map(|id| raw::get(id, "size")?.as_integer());
-        mean_size = (sizes.sum::<i64>() as usize).checked_div(ids.len());
+        mean_size = mean_size_of(session, namespace, &ids).await?;
         for bound in ids.iter().step_by(step).skip(1).filter_map(|id| Range::bound(id)) {
             let last = ranges.len() - 1;
             ranges[last].up_to = Some(bound.clone());
@@ -110,6 +105,33 @@ pub async fn split(
         }
     }
     Ok((ranges, mean_size))
+}
+
+/// Asked apart from the sample, which for a small collection would have to sort whole documents.
+async fn mean_size_of(
+    session: &mut Session,
+    namespace: &Namespace,
+    ids: &[Vec<u8>],
+) -> Result<Option<usize>> {
+    let some = ids.iter().step_by(ids.len().div_ceil(32).max(1));
+    let ids: Vec<_> = some.filter_map(|id| raw::get(id, "_id")).collect();
+    let stages = vec![
+        raw::build(|stage| raw::put(stage, "$match", Value::document(&any_of("_id", &ids)))),
+        bson(
+            bson::rawdoc! { "$group": { "_id": 0, "bytes": { "$sum": { "$bsonSize": "$$ROOT" } } } },
+        ),
+    ];
+    let total = aggregate(session, namespace, stages).await?.pop();
+    Ok(total.and_then(|it| (raw::get(&it, "bytes")?.as_integer()? as usize).checked_div(ids.len())))
+}
+
+async fn aggregate(
+    session: &mut Session,
+    namespace: &Namespace,
+    stages: Vec<Vec<u8>>,
+) -> Result<Vec<Vec<u8>>> {
+    let query = Query { pipeline: Some(stages), ..Query::default() };
+    fetch::all(session, query.command(namespace)).await
 }
 
 /// The condition for the share `index`, from 0, of `count`.

@@ -15,15 +15,16 @@ pub enum Signal {
     Terminate,
 }
 
-/// Has glibc keep the buffers of ordinary batches in one heap, and give larger ones back at once.
-/// By default each batch pays for its page faults again, a tenth of an export's time, and each
-/// thread keeps a heap of its own, which takes 16 MiB documents from 120 to 200 MB.
-pub fn tune_allocator() {
+/// Has glibc keep buffers of up to `kept_bytes` in one heap for reuse, and give larger ones back
+/// at once. By default each batch pays for its page faults again, a tenth of an export's time, and
+/// each thread keeps a heap of its own, which takes 16 MiB documents from 120 to 200 MB.
+#[cfg_attr(not(all(target_os = "linux", target_env = "gnu")), expect(unused_variables))]
+pub fn tune_allocator(kept_bytes: i32) {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     for (setting, value) in [
         (libc::M_ARENA_MAX, 1),
-        (libc::M_MMAP_THRESHOLD, 3 << 20),
-        (libc::M_TRIM_THRESHOLD, 6 << 20),
+        (libc::M_MMAP_THRESHOLD, kept_bytes),
+        (libc::M_TRIM_THRESHOLD, 2 * kept_bytes),
     ] {
         // SAFETY: `mallopt` takes two integers, and no other thread has started yet.
         unsafe { libc::mallopt(setting, value) };

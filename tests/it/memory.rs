@@ -29,6 +29,7 @@ fn the_largest_documents_pass_through_every_verb() {
         "import -C c in/a.jsonl",
         "export -C c -OUT a.bson",
         "export -C c -OUT a.csv -THREADS 2",
+        "get -C c -QTY S >a.json",
         "import -C d a.bson",
         "import -C e a.csv",
         "sync -ONCE -CREATE -FROM $MONGOPIPE_URI -COLLECTIONS $DB.c,$DB.f",

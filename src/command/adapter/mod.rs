@@ -32,3 +32,9 @@ pub async fn run(rules: Vec<Rule<Call>>) -> Result<()> {
         Err(error) => Err(report::failure(plan, error).await),
     }
 }
+
+/// Whether the rule is one `GET` that neither writes nor listens.
+pub fn is_plain_query(rule: &Rule<Call>) -> bool {
+    let Expression::Call { call, data: None } = &rule.body else { return false };
+    matches!(call.action, Action::Fetch) && call.listen == Listen::No
+}
