@@ -21,8 +21,8 @@ jobs:
       PROGRAM: target/release/mongopipe${{ matrix.ending }}
     steps:
       - uses: actions/checkout@v4
-      - run: rustup toolchain install 1.95 --profile minimal
-      - run: cargo +1.95 build --release --locked
+      - run: rustup toolchain install 1.100 --profile minimal
+      - run: cargo +1.100 build --release --locked
       - run: |
           mkdir -p "$PACKAGE/completions"
           cp -r "$PROGRAM" README.md LICENSE docs examples "$PACKAGE"
