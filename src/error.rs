@@ -230,7 +230,7 @@ pub fn nearest<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 
 /// "; the nearest is X", or nothing if no candidate is near.
 pub fn suggestion<'a>(name: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(name, candidates).map(|near| format!("; the nearest is {near}")).unwrap_or_default()
+    nearest(name, candidates).map_or_default(|near| format!("; the nearest is {near}"))
 }
 
 #[cfg(test)]

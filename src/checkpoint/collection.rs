@@ -91,7 +91,7 @@ impl CollectionCheckpoint {
     /// Takes the checkpoint over and reads it.
     pub async fn claim<S: DeserializeOwned>(&mut self) -> Result<Option<S>> {
         let document = self.take_over().await?;
-        let text = raw::get(&document, "checkpoint").map(Value::text).unwrap_or_default();
+        let text = raw::get(&document, "checkpoint").map_or_default(Value::text);
         super::parse(text, &mut self.identity)
             .map_err(|error| error.at(format_args!("the checkpoint in {}", self.namespace)))
     }

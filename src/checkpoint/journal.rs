@@ -236,5 +236,5 @@ impl Journal {
 
 /// The `_id` of a bound `{_id: …}`, for a message.
 fn describe_bound(bound: &SavedBson) -> String {
-    raw::get(&bound.0, "_id").map(describe).unwrap_or_default()
+    raw::get(&bound.0, "_id").map_or_default(describe)
 }

@@ -179,10 +179,9 @@ impl ConnectionFlags {
             login.password =
                 Some(rpassword::prompt_password("Password: ").cannot("read the password")?.into());
         }
-        let stored = Some(&profile).filter(|_| {
-            flag_address.is_none()
-                || is_for(&profile, profile_address.as_ref(), &address.place(port))
-        });
+        let is_profiles_host = flag_address.is_none()
+            || is_for(&profile, profile_address.as_ref(), &address.place(port));
+        let stored = is_profiles_host.then_some(&profile);
         let google = match (self.auth_type, self.key_file) {
             (None, None) => stored.map_or(Ok(None), |profile| {
                 google_login(profile.auth_type, profile.key_file.clone())

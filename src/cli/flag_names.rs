@@ -54,8 +54,7 @@ pub fn unknown(command: &Command, name: &str) -> Error {
         letters(name).all(|letter| letter.is_ascii_alphabetic()) && !name.starts_with(['p', 'P']);
     let is_safe = name.len() <= 2 || near.is_some() || is_a_word;
     let shown = if is_safe { format!(" -{name}") } else { String::new() };
-    let hint =
-        near.map(|near| format!("; the nearest is {}", adapter_spelling(near))).unwrap_or_default();
+    let hint = near.map_or_default(|near| format!("; the nearest is {}", adapter_spelling(near)));
     Error::usage(format!(
         "unknown flag{shown}{hint}. `mongopipe {} --help` lists them",
         command.get_name()
@@ -82,7 +81,7 @@ pub fn explain(command: &Command, error: &clap::Error) -> Error {
         ErrorKind::InvalidValue => {
             format!(
                 "{flag} must be one of: {}",
-                error.get(ContextKind::ValidValue).map(ToString::to_string).unwrap_or_default()
+                error.get(ContextKind::ValidValue).map_or_default(ToString::to_string)
             )
         }
         ErrorKind::MissingRequiredArgument => format!("{flag} is needed too"),

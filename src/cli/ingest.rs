@@ -188,7 +188,7 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
                 format!("file:{}", file.display().to_string().replace('%', "%25"))
             }
             Some(text) => text.to_owned(),
-            None => String::from_utf8_lossy(&json).into_owned(),
+            None => String::from_utf8_lossy_owned(json),
         };
         line.set_default_of(command, known, text);
     }

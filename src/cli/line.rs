@@ -91,7 +91,7 @@ fn spells_flag(command: &Command, word: &str) -> bool {
 
 /// Windows `cmd` passes single quotes on.
 fn without_cmd_quotes(word: String) -> String {
-    let inner = word.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\''));
+    let inner = word.strip_circumfix('\'', '\'');
     inner.filter(|inner| inner.starts_with(['{', '['])).map_or_else(|| word.clone(), str::to_owned)
 }
 

@@ -71,7 +71,7 @@ impl Verb {
         let found = VERBS.iter().find(|(known, _)| known.eq_ignore_ascii_case(name));
         found.map(|(_, verb)| *verb).ok_or_else(|| {
             let near = nearest(name, VERBS.map(|(name, _)| name));
-            let hint = near.map(|near| format!("; the nearest is `{near}`")).unwrap_or_default();
+            let hint = near.map_or_default(|near| format!("; the nearest is `{near}`"));
             Error::usage(format!(
                 "the first word must be a verb{hint}. `mongopipe --help` lists them"
             ))

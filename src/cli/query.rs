@@ -86,7 +86,7 @@ fn sort_of(text: &str) -> Result<Vec<u8>> {
     let mut sort = Vec::new();
     for name in values::names("-SORT", text)? {
         let direction: i32 = if name.starts_with('-') { -1 } else { 1 };
-        let path = name.strip_prefix(['-', '+']).unwrap_or(&name);
+        let path = name.trim_prefix(['-', '+']);
         // `a:-1` and `a desc` would sort by a field of that name, which no document has.
         if path.is_empty() || path.contains([':', ' ', '=']) {
             return Err(Error::usage(

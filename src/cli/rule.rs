@@ -92,7 +92,7 @@ impl Checker {
         function: Function,
         rule: Option<RulePlace>,
     ) -> Result<(Destination, CallFlags)> {
-        let title = rule.map(|rule| format!("{rule}: {function:?}")).unwrap_or_default();
+        let title = rule.map_or_default(|rule| format!("{rule}: {function:?}"));
         if let Some((line, destination, flags)) = self.known.get(&commands) {
             line.start_trace(&title)?;
             return Ok((destination.clone(), flags.clone()));

@@ -63,7 +63,7 @@ fn settings(
         let mut text = Vec::new();
         // It has just been parsed from text, so it can be printed.
         let _ = Writer::new(Style::Relaxed).bare_value(value, &mut text);
-        String::from_utf8_lossy(&text).into_owned()
+        String::from_utf8_lossy_owned(text)
     };
     let document =
         values::parse(text, Dialect::Data).map_err(|error| Error::usage(error.message).at(flag))?;

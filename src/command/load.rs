@@ -82,7 +82,7 @@ fn types_for_files(load: &Load, columns: &[Column]) -> Vec<(String, Option<Type>
             Some((_, "decimal")) => Some((path, Some(Type::Decimal))),
             Some((_, "json")) => Some((path, Some(Type::Json))),
             Some((_, "blob")) => Some((path, Some(Type::Hex))),
-            _ => Some((path, None)).filter(|_| !map.is_empty()),
+            _ => (!map.is_empty()).then_some((path, None)),
         }
     });
     typed.chain((!map.is_empty()).then(|| ("*".into(), Some(Type::Text)))).collect()

@@ -116,8 +116,7 @@ pub async fn run(mut watch: Watch) -> Result<()> {
         (None, Some(_)) => format!("starting at {since}"),
         (None, None) => "starting now".into(),
     };
-    let kept =
-        path.as_ref().map(|path| format!(" (checkpoint {})", path.display())).unwrap_or_default();
+    let kept = path.as_ref().map_or_default(|path| format!(" (checkpoint {})", path.display()));
     let (mut store, saved) = (checkpoint.map(Store::File), Saved::new(Watching { position }));
     let restart = if store.is_some() { "A restart begins with this event. " } else { "" };
     let on_reject = match &watch.rejects {

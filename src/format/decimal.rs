@@ -11,7 +11,7 @@ const NAN: u128 = 0b11111 << 122;
 /// The number, if a Decimal128 holds it without rounding.
 pub fn parse(text: &str) -> Option<[u8; 16]> {
     let sign = u128::from(text.starts_with('-')) << 127;
-    let text = text.strip_prefix(['-', '+']).unwrap_or(text);
+    let text = text.trim_prefix(['-', '+']);
     for (name, bits) in [("nan", NAN), ("inf", INFINITY), ("infinity", INFINITY)] {
         if text.eq_ignore_ascii_case(name) {
             return Some((sign | bits).to_le_bytes());
@@ -83,7 +83,7 @@ pub fn write(bytes: [u8; 16], out: &mut Vec<u8>) {
 pub fn to_text(bytes: [u8; 16]) -> String {
     let mut text = Vec::new();
     write(bytes, &mut text);
-    String::from_utf8_lossy(&text).into_owned()
+    String::from_utf8_lossy_owned(text)
 }
 
 /// A finite number as its digits, with their sign, and a power of ten.

@@ -80,10 +80,10 @@ fn named(name: &str) -> Option<Test> {
 }
 
 fn xpath(text: &str) -> Option<Vec<Step>> {
-    let text = text.strip_suffix("/text()").unwrap_or(text);
+    let text = text.trim_suffix("/text()");
     let mut steps = Vec::new();
     let mut descends = false;
-    for part in text.strip_prefix('/').unwrap_or(text).split('/').filter(|part| *part != ".") {
+    for part in text.trim_prefix('/').split('/').filter(|part| *part != ".") {
         if part.is_empty() {
             descends = true;
             continue;
@@ -102,7 +102,7 @@ fn xpath(text: &str) -> Option<Vec<Step>> {
 }
 
 fn json_path(text: &str) -> Option<Vec<Step>> {
-    let mut rest = text.strip_prefix('$').unwrap_or(text);
+    let mut rest = text.trim_prefix('$');
     let mut steps = Vec::new();
     while !rest.is_empty() {
         let descends = rest.starts_with("..");

@@ -83,7 +83,7 @@ pub fn variables(event: &[u8]) -> Vec<(&'static str, String)> {
             "MONGOPIPE_NAMESPACE",
             text(raw::get(event, "ns").and_then(|namespace| dotted(names(namespace))).as_deref()),
         ),
-        ("MONGOPIPE_CLUSTER_TIME", time.map(|time| time.0.to_string()).unwrap_or_default()),
+        ("MONGOPIPE_CLUSTER_TIME", time.map_or_default(|time| time.0.to_string())),
         ("MONGOPIPE_RESUME_TOKEN", at("_id._data")),
     ]
 }

@@ -216,7 +216,7 @@ impl Writer<'_> {
             match visited.await {
                 Err(error) if error.is_transient() => retries.pause(error).await?,
                 visited => {
-                    return visited.map(|()| Some(present).filter(|_| is_clear && found < most));
+                    return visited.map(|()| (is_clear && found < most).then_some(present));
                 }
             }
         }

@@ -214,11 +214,7 @@ pub fn projection_of(paths: &[impl Borrow<str>]) -> Vec<u8> {
                 path.strip_prefix(parent).is_some_and(|rest| rest.starts_with('.'))
             };
             if !paths[..index].contains(path) && !paths.iter().any(is_inside) {
-                raw::put_bool(
-                    projection,
-                    path.strip_prefix('-').unwrap_or(path),
-                    !path.starts_with('-'),
-                );
+                raw::put_bool(projection, path.trim_prefix('-'), !path.starts_with('-'));
             }
         }
     })

@@ -45,7 +45,7 @@ impl Batch {
 
     pub fn file_of(&self, origin: Origin) -> Arc<str> {
         let file = self.files.get(Self::file_index(&self.files, origin.number));
-        file.map(|(_, file)| file.name.clone()).unwrap_or_default()
+        file.map_or_default(|(_, file)| file.name.clone())
     }
 
     pub fn reject(&self, origin: Origin, cause: Error, body: Body) -> Reject {

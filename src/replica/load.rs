@@ -116,8 +116,8 @@ impl Replica<'_> {
         let original =
             catalog::describe(&mut Session::for_writing(&self.source).await?, &route.source)
                 .await?;
-        let range = Some(load.rest.clone())
-            .filter(|_| !original.is_some_and(|original| original.is_capped()));
+        let is_capped = original.is_some_and(|original| original.is_capped());
+        let range = (!is_capped).then(|| load.rest.clone());
         let method =
             Method { order: if range.is_some() { Order::Any } else { Order::Kept }, ..method };
         // Nothing that could still be rolled back, and everything from before the stream's start.

@@ -48,7 +48,7 @@ impl Pattern {
     fn capture<'a>(&self, name: &'a Namespace) -> Option<&'a str> {
         let collection = (name.database == self.0.database).then_some(&name.collection)?;
         match self.0.collection.split_once('%') {
-            Some((before, after)) => collection.strip_prefix(before)?.strip_suffix(after),
+            Some((before, after)) => collection.strip_circumfix(before, after),
             None => (*collection == self.0.collection).then_some(collection),
         }
     }

@@ -130,7 +130,7 @@ impl<'a> Plan<'a> {
                     for array in arrays.items() {
                         raw::put_document(
                             push,
-                            raw::get(array.bytes, "field").map(Value::text).unwrap_or_default(),
+                            raw::get(array.bytes, "field").map_or_default(Value::text),
                             |how| {
                                 raw::put_array(how, "$each", []);
                                 raw::put(

@@ -54,7 +54,7 @@ impl Field {
     }
 
     fn paths(written: &str) -> Vec<Path> {
-        let steps = written.parse::<Path>().map(|path| path.steps).unwrap_or_default();
+        let steps = written.parse::<Path>().map_or_default(|path| path.steps);
         let below_records =
             steps.iter().rposition(|step| step.test == Test::Any).map(|last| last + 1);
         let starts = [Some(0), below_records.or(written.starts_with(['/', '.']).then_some(2))];

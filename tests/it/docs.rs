@@ -33,7 +33,7 @@ fn console_blocks_print_what_they_show() {
         }
         let text = std::fs::read_to_string(&page).unwrap();
         let turn = text.contains("$MONETDB").then(monetdb::turn);
-        let monetdb = turn.as_ref().map(|_| monetdb::url()).unwrap_or_default();
+        let monetdb = turn.as_ref().map_or_default(|_| monetdb::url());
         let blocks =
             text.split("```console").skip(1).map(|block| block.split("```").next().unwrap());
         for example in blocks.flat_map(|block| block.split("\n$ ").skip(1)) {

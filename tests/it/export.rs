@@ -234,7 +234,7 @@ fn a_failed_export_fails_its_reader_too() {
         let import =
             format!("mongopipe import -H {direct} -C whole -DROP -ALLOWEMPTY -FORMAT {name}");
         let ran = p.sh(&format!("mongopipe export -C {collection} -FORMAT {format} | {import}"));
-        assert!(matches!(ran.code, Some(4 | 6)), "{ran}");
+        std::assert_matches!(ran.code, Some(4 | 6), "{ran}");
         assert_eq!(p.count("whole"), 1);
     }
 }
@@ -256,7 +256,7 @@ fn a_killed_export_ends_inside_a_record() {
         running.signal(signal);
         let ran =
             p.run(&format!("import -C d -DROP out -FORMAT {}", format.split(' ').next().unwrap()));
-        assert!(matches!(ran.code, Some(4 | 6)), "{ran}");
+        std::assert_matches!(ran.code, Some(4 | 6), "{ran}");
     }
 }
 

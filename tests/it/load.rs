@@ -1,7 +1,7 @@
 //! `load`, into a real MonetDB.
 
 use rand::seq::IndexedRandom;
-use rand::{Rng, SeedableRng};
+use rand::{RngExt, SeedableRng};
 use serde_json::{Value, json};
 
 use crate::support::monetdb::{sql, turn, url};

@@ -128,6 +128,6 @@ impl Operation<'_> {
         let mut text = Vec::new();
         // It was parsed from JSON or fetched, and at worst a fetched text is cut short here.
         let _ = json::Writer::new(Style::Relaxed).document(&plan, &mut text);
-        String::from_utf8_lossy(&text).into_owned()
+        String::from_utf8_lossy_owned(text)
     }
 }

@@ -55,7 +55,7 @@ pub async fn deliver(plan: &mut Plan, rule: usize) -> Result<()> {
 }
 
 fn prefix(step: &Step) -> String {
-    step.call.rule.map(|rule| format!("{rule}: ")).unwrap_or_default()
+    step.call.rule.map_or_default(|rule| format!("{rule}: "))
 }
 
 async fn deliver_step(step: &mut Step, keeps_place: bool) -> Result<()> {
@@ -112,7 +112,7 @@ pub async fn failure(mut plan: Plan, error: Error) -> Error {
     {
         let Step { call, done, progress, .. } = &*step;
         let finished = *progress == Progress::Finished;
-        let name = call.rule.map(|rule| format!("{rule} ")).unwrap_or_default();
+        let name = call.rule.map_or_default(|rule| format!("{rule} "));
         let extent = if finished || call.rule.is_none() { "" } else { "in part " };
         applied.push(format!("{name}{extent}{}", done.counts));
         // A claim that was handed to a call which did not finish has reached no one.

@@ -28,7 +28,7 @@ const TOO_LARGE: &str = "-SCOPE burst -BURST 1000 commits in parts, -NOW writes 
 const AFTER_A_MISS: Duration = Duration::from_millis(20);
 
 pub async fn evaluate(plan: &mut Plan) -> Result<()> {
-    let policy = plan.steps.first().map(|step| step.call.retry).unwrap_or_default();
+    let policy = plan.steps.first().map_or_default(|step| step.call.retry);
     let is_one_call =
         plan.rules.len() == 1 && matches!(plan.rules[0].body, Expression::Call { data: None, .. });
     let mut run = Run {

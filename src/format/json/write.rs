@@ -63,8 +63,7 @@ pub fn describe(value: Value) -> String {
     let mut out = Vec::new();
     // Whatever was written before a fault is still the best description there is.
     let _ = Writer::new(Style::Relaxed).value(value, &mut out);
-    let text =
-        crate::runtime::trace::redact::stored_value(String::from_utf8_lossy(&out).into_owned());
+    let text = crate::runtime::trace::redact::stored_value(String::from_utf8_lossy_owned(out));
     match text.char_indices().nth(300) {
         Some((cut, _)) => format!("{}…", &text[..cut]),
         None => text,

@@ -317,11 +317,8 @@ impl Column {
                 found
             }
             (_, found) => {
-                let example = self
-                    .misfit
-                    .as_ref()
-                    .map(|cell| format!(", such as {cell}"))
-                    .unwrap_or_default();
+                let example =
+                    self.misfit.as_ref().map_or_default(|cell| format!(", such as {cell}"));
                 return Err(format!(
                     "has the type {stored} in the collection, but cells of the type {found} here{example}"
                 ));

@@ -199,7 +199,7 @@ pub fn truth(text: &str) -> Option<bool> {
 
 /// `ObjectId(hex)`, with or without quotes inside, or the bare digits.
 pub fn object_id(text: &str) -> Option<[u8; 12]> {
-    let inside = text.strip_prefix("ObjectId(").and_then(|rest| rest.strip_suffix(')'));
+    let inside = text.strip_circumfix("ObjectId(", ')');
     let mut id = [0; 12];
     hex::decode_to_slice(inside.map_or(text, |inside| inside.trim_matches(['"', '\''])), &mut id)
         .ok()?;

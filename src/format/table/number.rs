@@ -46,7 +46,7 @@ pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
     if point == Point::Comma && text.parse::<std::net::Ipv4Addr>().is_ok() {
         return None;
     }
-    let bracketed = text.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    let bracketed = text.strip_circumfix('(', ')');
     let negated = text.strip_prefix(['-', '−']).or(text.strip_suffix('-')).or(bracketed);
     let has_plus = negated.is_none() && text.starts_with('+');
     let body = negated.unwrap_or(&text[has_plus.into()..]);
@@ -85,10 +85,7 @@ pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
     }
     if let Some(exponent) = exponent {
         clean.push('e');
-        clean.push_str(
-            Some(exponent)
-                .filter(|text| is_digits(text.strip_prefix(['-', '+']).unwrap_or(text)))?,
-        );
+        clean.push_str(Some(exponent).filter(|text| is_digits(text.trim_prefix(['-', '+'])))?);
     }
     let is_integer = fraction.is_none() && exponent.is_none();
     let is_code = (has_plus && is_integer) || (whole.len() > 1 && whole.starts_with('0'));
@@ -105,7 +102,7 @@ pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
 /// `-12` or `3.25`, short enough for any double: most numbers, told apart in one look.
 #[inline]
 pub fn plain_size(text: &str) -> Option<Size> {
-    let digits = text.strip_prefix('-').unwrap_or(text).as_bytes();
+    let digits = text.trim_prefix('-').as_bytes();
     let whole = digits.iter().take_while(|byte| byte.is_ascii_digit()).count();
     match &digits[whole..] {
         _ if whole == 0 || (whole > 1 && digits[0] == b'0') => None,

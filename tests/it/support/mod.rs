@@ -271,7 +271,7 @@ impl Ran {
     /// Succeeds and prints exactly these lines.
     #[track_caller]
     pub fn prints(self, lines: &str) -> Self {
-        assert_eq!(self.stdout.strip_suffix('\n').unwrap_or(&self.stdout), lines, "{self}");
+        assert_eq!(self.stdout.trim_suffix('\n'), lines, "{self}");
         self.ok()
     }
 

@@ -53,7 +53,7 @@ impl Text {
 /// `_x000D_` stands for that UTF-16 unit.
 fn unescape(mut text: &str) -> String {
     let unit = |text: &str| {
-        let digits = text.get(..7)?.strip_prefix("_x")?.strip_suffix('_')?;
+        let digits = text.get(..7)?.strip_circumfix("_x", '_')?;
         u16::from_str_radix(digits, 16).ok().filter(|_| !digits.starts_with('+'))
     };
     let mut out = String::new();
