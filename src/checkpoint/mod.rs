@@ -4,6 +4,7 @@ mod collection;
 mod file;
 mod identity;
 pub mod journal;
+pub mod sealed;
 
 use std::path::Path;
 

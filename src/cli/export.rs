@@ -1,15 +1,20 @@
 //! The flags of `export`.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Args;
+use jiff::tz::TimeZone;
 
 use super::arguments::ArgumentFlags;
 use super::connection::ConnectionFlags;
+use super::output;
 use super::query::QueryFlags;
-use super::reading::{field_file, format_name};
+use super::reading::{field_file, format_name, zone};
 use super::tools::ToolFlags;
 use super::values::{self, Form, StyleName};
+use crate::checkpoint::sealed::Seal;
 use crate::command::export::Export;
 use crate::error::{Error, Result};
 use crate::format::json::{JSON, JSON_LINES, Style};
@@ -17,11 +22,13 @@ use crate::format::name::{self, Compression};
 use crate::format::path::Path;
 use crate::format::print::Writing;
 use crate::format::table::flatten::Flattener;
-use crate::format::{Format, raw};
+use crate::format::{FieldChanges, Format, raw};
 use crate::mongo::arguments::Context;
 use crate::mongo::scan;
+use crate::pipeline;
 use crate::stage::Shaping;
-use crate::storage;
+use crate::storage::series::{Parts, Template};
+use crate::storage::{self, Location, local};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum CompressionName {
@@ -47,9 +54,12 @@ pub struct ExportFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Output")]
 struct OutputFlags {
-    /// It appears whole or not at all. Default: standard output
+    /// It appears whole or not at all, and may hold {date}, {time} and {n}. Default: standard output
     #[arg(long, visible_alias = "o", value_name = "FILE")]
     out: Option<PathBuf>,
+    /// Start a new file before one passes this size, such as 100M; needs {n} in -OUT
+    #[arg(long, value_name = "SIZE", value_parser = output::size, requires = "out")]
+    max_size: Option<u64>,
     /// json is one array. Default: by the file's extension, else jsonl, as for .json
     #[arg(long, ignore_case = true, value_parser = format_name(|it| it.encoder.is_some()))]
     format: Option<&'static Format>,
@@ -71,6 +81,12 @@ struct OutputFlags {
     /// Put no ' before text that a spreadsheet would run
     #[arg(long)]
     raw_text: bool,
+    /// Start CSV with the mark by which Excel knows UTF-8
+    #[arg(long)]
+    bom: bool,
+    /// For the dates in a table and in -OUT, such as Europe/Berlin. Default UTC
+    #[arg(long, value_name = "ZONE", value_parser = zone)]
+    time_zone: Option<TimeZone>,
     /// Read this many ranges side by side
     #[arg(long, value_name = "N", value_parser = values::threads)]
     threads: Option<usize>,
@@ -102,8 +118,36 @@ fn part(text: &str) -> Form<(u32, u32)> {
         .ok_or("expected K/N, with K from 1 to N")
 }
 
+fn locate(template: &Template, max_size: Option<u64>) -> Result<Location> {
+    let now = template.now();
+    let location = storage::locate(now.text.as_ref())?;
+    let Some(path) = location.local_path().filter(|_| now.is_numbered()) else {
+        values::refuse_if(
+            max_size.is_some(),
+            "--max-size needs {n} in the name of -OUT, as in orders-{n}.csv",
+        )?;
+        return Ok(location);
+    };
+    let numbered = Template { text: path.to_string_lossy().into_owned(), ..now };
+    match max_size {
+        Some(_) => Ok(Arc::new(Parts::new(numbered)?)),
+        None => Ok(local::file(&numbered.next_numbered())),
+    }
+}
+
+/// The columns that `-FIELDS` lists, as the stages leave them.
+fn columns(names: &str, changes: &FieldChanges) -> Result<Flattener> {
+    let names = values::names("-FIELDS", names)?;
+    let kept = names.iter().filter(|name| !changes.omits(name));
+    let mut paths: Vec<_> = kept.map(|name| Path::dotted(&changes.final_name(name))).collect();
+    let added = changes.added.iter().filter(|added| !paths.iter().any(|path| path.covers(added)));
+    paths.extend(added.map(|added| Path::dotted(added)).collect::<Vec<_>>());
+    values::refuse_if(paths.is_empty(), "--omit leaves none of -FIELDS")?;
+    Flattener::of(&paths)
+}
+
 impl ExportFlags {
-    pub fn check(mut self, shaping: Shaping, mut operands: Vec<String>) -> Result<Export> {
+    pub fn check(mut self, mut shaping: Shaping, mut operands: Vec<String>) -> Result<Export> {
         let connection = self.tools.connect(self.connection, &mut operands)?;
         if !operands.is_empty() {
             return Err(Error::usage(
@@ -147,7 +191,9 @@ impl ExportFlags {
             ));
         }
         let path = flags.out.clone().unwrap_or_else(|| "-".into());
-        let (out, name) = (storage::locate(&path)?, path.to_string_lossy());
+        let name = path.to_string_lossy();
+        let template = output::template(&name, flags.time_zone.as_ref());
+        let out = locate(&template, flags.max_size)?;
         let (by_name, packing) = name::by_name(&name);
         // mongoexport writes lines to a `.json` file, and mongoimport expects them there.
         let implied = flags.tools_format.as_deref().and_then(Format::named).or(by_name);
@@ -160,7 +206,7 @@ impl ExportFlags {
                 && name::has_foreign_format(&name);
         let Some(encoder) = format.encoder.filter(|_| !is_foreign) else {
             return Err(Error::usage(
-                "-OUT takes a file of JSON, CSV, TSV or BSON, which may end in .gz or .zst",
+                "-OUT takes a file of JSON, CSV, TSV or BSON, which may end in .gz or .zst, or of xlsx",
             )
             .then("To use this name all the same, give -FORMAT and -COMPRESSION"));
         };
@@ -172,23 +218,61 @@ impl ExportFlags {
         let listed = listed.filter(|names| {
             format.is_untyped && !values::is_json(names) && !names.starts_with('-')
         });
-        let columns = |names| {
-            let names = values::names("-FIELDS", names)?;
-            Flattener::of(&names.iter().map(|name| Path::dotted(name)).collect::<Vec<_>>())
-        };
+        let changes = pipeline::changes_of(&shaping.stages);
+        let columns = listed.map(|names| columns(names, &changes)).transpose()?;
+        // The table picks its own fields, by the names that they have after the stages.
+        if columns.is_none() {
+            self.query.pick_literal_names(&mut query, &mut shaping)?;
+        } else if !shaping.stages.is_empty() {
+            query.projection = None;
+        }
         let writing = Writing {
             style: flags.json.map_or(Style::Exact, Style::from),
             pretty: flags.pretty,
             separator: flags.separator,
             has_header: !flags.no_header,
             guards_formulas: !flags.raw_text,
-            columns: listed.map(columns).transpose()?,
+            has_byte_order_mark: flags.bom,
+            zone: flags.time_zone,
+            columns,
         };
         let compression = flags.compression.map_or(packing.compression, |name| match name {
             CompressionName::None => None,
             CompressionName::Gzip => Some(Compression::Gzip),
             CompressionName::Zstd => Some(Compression::Zstd),
         });
+        let is_text_table = format.is_untyped && !format.is_binary;
+        let is_binary = format.is_binary || compression.is_some();
+        for (is_wrong, mistake) in [
+            (flags.bom && !is_text_table, "--bom is for CSV and TSV"),
+            (
+                writing.zone.is_some() && !format.is_untyped && !template.is_dated(),
+                "--timezone is for the dates in a table, and for {date} and {time}",
+            ),
+            (
+                format.is_untyped && format.is_binary && compression.is_some(),
+                "xlsx is compressed already",
+            ),
+            (
+                is_binary && name == "-" && std::io::stdout().is_terminal(),
+                "this output is binary, and is not written to a terminal; give -OUT, or a pipe",
+            ),
+        ] {
+            values::refuse_if(is_wrong, mistake)?;
+        }
+        let masks_id = changes.masked.iter().any(|path| Path::dotted("_id").covers(path));
+        let seal =
+            shaping.mask_key.as_ref().filter(|_| masks_id).map(|key| key.derive("checkpoint"));
+        if flags.checkpoint.is_some() {
+            shaping.check_resumable("-CHECKPOINT")?;
+            values::refuse_if(
+                masks_id && seal.is_none(),
+                "-CHECKPOINT needs --mask-key-file, to encrypt the _id at which it has arrived",
+            )?;
+        }
+        // Only one file of text or BSON can grow from where a checkpoint says.
+        let can_grow = flags.max_size.is_none() && !(format.is_untyped && format.is_binary);
+        let finds_columns = format.is_untyped && writing.columns.is_none();
         Ok(Export {
             namespace: connection.namespace()?,
             target: connection.target,
@@ -196,12 +280,15 @@ impl ExportFlags {
             query,
             shaping,
             encoder,
-            finds_columns: format.is_untyped && writing.columns.is_none(),
+            finds_columns,
+            sets_aside: finds_columns || flags.checkpoint.is_some() && !can_grow,
+            max_bytes: flags.max_size,
             writing,
             compression,
             out,
             threads: flags.threads.unwrap_or(1),
             checkpoint: flags.checkpoint,
+            seal: Seal(seal),
         })
     }
 }

@@ -5,26 +5,30 @@ use std::path::PathBuf;
 use clap::{Args, ValueEnum};
 
 use super::connection::ConnectionFlags;
+use super::line::Line;
 use super::reading::{self, ReadingFlags};
 use super::tools::ToolFlags;
 use super::values;
 use crate::command::import::Import;
 use crate::error::{Error, Result};
+use crate::format::path::{self, Path};
 use crate::format::rejects::REJECTS;
 use crate::format::table::convert::Blanks;
-use crate::sink::{CollectionSink, WriteOptions};
-use crate::source::Files;
-use crate::stage::Shaping;
-
+use crate::mongo::key::Key;
+use crate::mongo::listen::Expect;
 use crate::mongo::method::Mode;
 use crate::mongo::write::Order;
 use crate::runtime::trace;
+use crate::sink::{CollectionSink, WriteOptions};
+use crate::source::Files;
+use crate::stage::Shaping;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum ModeName {
     Insert,
     Upsert,
     Merge,
+    Update,
     Delete,
 }
 
@@ -37,7 +41,7 @@ pub struct ImportFlags {
     #[command(flatten)]
     write: WriteFlags,
     #[command(flatten)]
-    reading: ReadingFlags,
+    pub reading: ReadingFlags,
     /// The names of the columns, where there is no header
     #[arg(long, value_name = "NAMES", help_heading = "Tables")]
     fields: Option<String>,
@@ -65,7 +69,7 @@ pub struct ImportFlags {
 #[derive(Args)]
 #[command(next_help_heading = "Writing")]
 struct WriteFlags {
-    /// Default insert, or upsert with -KEY
+    /// update is a merge that never inserts. Default insert, or with -KEY an upsert that erases no field
     #[arg(long, ignore_case = true)]
     mode: Option<ModeName>,
     /// The fields that say which document a record is. Default _id
@@ -92,6 +96,12 @@ struct WriteFlags {
     /// Batches in flight. Default 4
     #[arg(long, aliases = ["j", "num-insertion-workers"], value_name = "N", value_parser = values::threads)]
     threads: Option<usize>,
+    /// Write nothing, and exit 7, unless there are N records, or N+ for at least N
+    #[arg(long, value_name = "N|N+", value_parser = values::expect)]
+    expect: Option<Expect>,
+    /// Write nothing, and show what would change
+    #[arg(long)]
+    dry_run: bool,
     /// Make the import resumable
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
@@ -102,12 +112,8 @@ struct WriteFlags {
 }
 
 impl ImportFlags {
-    pub fn check(
-        self,
-        shaping: Shaping,
-        mut operands: Vec<String>,
-        reading_flags: String,
-    ) -> Result<Import> {
+    pub fn check(self, shaping: Shaping, line: &Line) -> Result<Import> {
+        let mut operands = line.operands.clone();
         let mut connection = self.tools.connect(self.connection, &mut operands)?;
         operands.extend(self.file);
         let from_rejects = self.from_rejects.is_some();
@@ -145,16 +151,24 @@ impl ImportFlags {
             Some(ModeName::Insert) if flags.key.is_some() => {
                 return Err(Error::usage("-MODE insert uses no -KEY"));
             }
-            Some(ModeName::Delete) if flags.drop => {
-                return Err(Error::usage("-DROP leaves nothing for -MODE delete"));
+            Some(ModeName::Delete | ModeName::Update) if flags.drop => {
+                return Err(Error::usage("-DROP leaves nothing for -MODE delete or update"));
             }
             Some(ModeName::Upsert) => Mode::Upsert,
             Some(ModeName::Merge) => Mode::Merge,
+            Some(ModeName::Update) => Mode::Update,
             Some(ModeName::Delete) => Mode::Delete,
             None if flags.key.is_some() || flags.upsert => Mode::Upsert,
             Some(ModeName::Insert) | None => Mode::Insert,
         };
-        let key = flags.key.as_deref().map(values::key).transpose()?.unwrap_or_default();
+        let key = flags.key.as_deref().map(key).transpose()?.unwrap_or_default();
+        let is_mode_implied = flags.mode.is_none()
+            && flags.key.is_some()
+            && !flags.upsert
+            && !line.has_spelling("upsertfields");
+        if flags.checkpoint.is_some() {
+            shaping.check_resumable("-CHECKPOINT")?;
+        }
         let order = match (flags.stop || flags.maintain_insertion_order, flags.ordered) {
             (true, _) => Order::UntilRefusal,
             (_, Some(true)) => Order::Kept,
@@ -183,11 +197,23 @@ impl ImportFlags {
             target: connection.target,
             retry: connection.retry,
             files: Files { locations, reading },
-            reading_flags,
+            reading_flags: line.settings(&reading::SHAPING),
             shaping,
             write,
             rejects,
-            checkpoint: flags.checkpoint,
+            checkpoint: flags.checkpoint.filter(|_| !flags.dry_run),
+            is_mode_implied,
+            expect: flags.expect,
+            is_dry_run: flags.dry_run,
         })
     }
+}
+
+/// A column's name may be any text, such as `Cust No.`.
+fn key(text: &str) -> Result<Key> {
+    let paths = path::list("-KEY", &[text])?;
+    let is_operator =
+        |path: &Path| path.steps.iter().any(|it| it.name().is_some_and(|it| it.starts_with('$')));
+    values::refuse_if(paths.iter().any(is_operator), "-KEY takes field names, such as a,b.c")?;
+    Ok(Key(paths))
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use clap::{Args, Command};
 
 use super::connection::ConnectionFlags;
+use super::flag_names::folded;
 use super::line::Line;
 use super::reading::{self, ReadingFlags};
 use super::selection;
@@ -22,7 +23,7 @@ use crate::stage::{STAGES, Shaping};
 use crate::storage;
 
 /// The keys of AVEVA's data source, and then those of `import`'s that a folder may need.
-const KEYS: [&str; 31] = [
+const KEYS: [&str; 37] = [
     "inputDirectory",
     "outputDirectory",
     "errorDirectory",
@@ -46,6 +47,12 @@ const KEYS: [&str; 31] = [
     "records",
     "sheet",
     "skipRows",
+    "skipAfterHeader",
+    "skipFooter",
+    "quotes",
+    "century",
+    "strict",
+    "maskKeyFile",
     "fields",
     "blanks",
     "columnTypes",
@@ -63,7 +70,7 @@ pub struct IngestFlags {
     #[command(flatten)]
     folder: FolderFlags,
     #[command(flatten)]
-    reading: ReadingFlags,
+    pub reading: ReadingFlags,
     #[command(flatten)]
     selection: selection::SelectionFlags,
     /// Default: true with no -CONFIG, or where the selection names columns
@@ -155,7 +162,7 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
         (KEYS.into_iter().chain(STAGES.iter().map(|stage| stage.name)), Vec::new());
     for (key, value) in raw::elements(settings) {
         let key = String::from_utf8_lossy(key);
-        let known = keys.clone().find(|known| known.eq_ignore_ascii_case(&key));
+        let known = keys.clone().find(|known| folded(known) == folded(&key));
         let known = known.ok_or_else(|| {
             wrong(format!("the key {key} is unknown{}", suggestion(&key, keys.clone())))
         })?;
@@ -166,7 +173,10 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
         if (known == "member" || !KEYS.contains(&known)) && value.kind == kind::ARRAY {
             let patterns = raw::elements(value.bytes).map(|(_, pattern)| pattern.as_str());
             let patterns: Option<Vec<_>> = patterns.collect();
-            line.set_defaults(known, patterns.ok_or_else(|| wrong(format!("{known} takes text")))?);
+            line.set_defaults(
+                &folded(known),
+                patterns.ok_or_else(|| wrong(format!("{known} takes text")))?,
+            );
             continue;
         }
         let mut json = Vec::new();
@@ -177,7 +187,8 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
             Some("") => continue,
             _ if value.kind == kind::NULL && known != "purgeDelay" => continue,
             Some(relative)
-                if known.ends_with("Directory") && storage::scheme_of(relative).is_none() =>
+                if (known.ends_with("Directory") || known.ends_with("File"))
+                    && storage::scheme_of(relative).is_none() =>
             {
                 path.parent().unwrap_or(Path::new("")).join(relative).display().to_string()
             }
@@ -192,6 +203,7 @@ pub fn add_config(line: &mut Line, command: &Command) -> Result<()> {
         };
         line.set_default_of(command, known, text);
     }
+    line.start_masking();
     Ok(())
 }
 
@@ -220,6 +232,9 @@ impl IngestFlags {
             self.reading.check(self.fields.as_deref().map(reading::list), Blanks::Skip)?;
         reading.kind.default_format = Some(&CSV);
         reading.typing.stated_is_optional = true;
+        // The file is purged in the end, with any sheet that was not read.
+        reading.layout.needs_named_sheet = !flags.discover;
+        shaping.check_resumable("`ingest`")?;
         let wildcards = flags
             .file_name_filter
             .as_deref()

@@ -47,6 +47,8 @@ struct Trace {
 #[derive(Clone, Default)]
 pub struct Line {
     flags: Vec<Flag>,
+    /// The folded names as they were written, since two of mongoimport's mean more than ours.
+    spellings: Vec<String>,
     pub operands: Vec<String>,
     trace: Option<Trace>,
     pub wants_help: bool,
@@ -148,6 +150,7 @@ impl Line {
         }
         let arg = find(command, name).ok_or_else(|| unknown(command, name))?;
         let (shown, long) = (adapter_spelling(name), arg.get_long().unwrap_or_default());
+        self.spellings.push(folded(name));
         let name = folded(long);
         let value = match attached {
             None if !arg.get_action().takes_values() => None,
@@ -180,6 +183,17 @@ impl Line {
 
     fn has(&self, name: &str) -> bool {
         self.flags.iter().any(|flag| flag.name == name)
+    }
+
+    pub fn has_spelling(&self, folded_name: &str) -> bool {
+        self.spellings.iter().any(|spelling| spelling == folded_name)
+    }
+
+    /// With a mask, keeps the values of records out of every message from now on.
+    pub fn start_masking(&self) {
+        if self.has("mask") {
+            trace::redact::start_masking();
+        }
     }
 
     /// `name` is a folded name, here and below.
@@ -263,6 +277,7 @@ impl Line {
 
     /// Opens the trace, if the line asks for one, and traces the line. Also acts on `-QUIET`.
     pub fn start_trace(&self, verb: &str) -> Result<()> {
+        self.start_masking();
         if self.has("quiet") {
             crate::runtime::progress::be_quiet();
         }
@@ -307,6 +322,8 @@ impl std::fmt::Display for Line {
             match value {
                 Some(value)
                     if PRIVATE.contains(&name.as_str())
+                        || self.has("mask")
+                            && matches!(&**name, "query" | "pipeline" | "fields")
                         || self.mistake.is_some()
                         || values::may_hold_password(value) =>
                 {

@@ -14,7 +14,7 @@ use super::values::{self, MayBeEmpty};
 use crate::command::load::{Load, Rows};
 use crate::connect::Login;
 use crate::error::{Error, Result};
-use crate::format::path::Path;
+use crate::format::path::{self, Path};
 use crate::format::table::convert::Blanks;
 use crate::monetdb::link::Address;
 use crate::monetdb::sql::{Delimiters, TableName};
@@ -35,7 +35,7 @@ pub struct LoadFlags {
     #[command(flatten)]
     arguments: ArgumentFlags,
     #[command(flatten)]
-    reading: ReadingFlags,
+    pub reading: ReadingFlags,
 }
 
 #[derive(Args)]
@@ -147,15 +147,22 @@ impl TableFlags {
 impl LoadFlags {
     pub fn check(
         self,
-        shaping: Shaping,
+        mut shaping: Shaping,
         operands: Vec<String>,
         names_a_collection: bool,
     ) -> Result<Load> {
         let flags = self.table;
         let mut map = Vec::new();
-        for pair in flags.map.iter().flat_map(|text| text.split(',')) {
-            let (column, path) = pair.split_once('=').unwrap_or((pair, pair));
-            map.push((column.trim().to_owned(), Path::dotted(path.trim())));
+        for text in &flags.map {
+            let mut rest = Some(text.as_str());
+            while let Some(text) = rest {
+                let (pair, _) = path::split_at_mark(text, ',');
+                let (column, after) = path::split_name(pair, '=');
+                let start = after.map_or(0, |after| pair.len() - after.len());
+                let (name, next) = path::split_name(&text[start..], ',');
+                map.push((column, Path::dotted(&name)));
+                rest = next;
+            }
         }
         if map.iter().any(|(column, path)| column.is_empty() || path.is_empty()) {
             return Err(Error::usage(
@@ -178,10 +185,12 @@ impl LoadFlags {
             // The server's projection of `a.b` would drop a key that is named so.
             let projects = !map.is_empty()
                 && flags.rejects.is_none()
+                && shaping.stages.is_empty()
                 && !map.iter().any(|(_, it)| it.contains('.'));
             query.projection = query.projection.or(projects.then(|| {
                 projection_of(&map.iter().map(|(_, path)| path.clone()).collect::<Vec<_>>())
             }));
+            self.query.pick_literal_names(&mut query, &mut shaping)?;
             let connection = self.connection.check()?;
             Rows::Query {
                 namespace: connection.namespace()?,
@@ -223,7 +232,7 @@ impl LoadFlags {
         let fold = |name: &String| if flags.quote_all { name.clone() } else { name.to_lowercase() };
         Ok(Load {
             rows,
-            stages: shaping.stages,
+            shaping,
             address: flags.to.as_ref().map(address).transpose().map_err(|error| error.at("-TO"))?,
             sql: SqlOptions {
                 table: TableName {

@@ -13,6 +13,7 @@ mod import;
 mod ingest;
 mod line;
 mod load;
+mod output;
 mod query;
 mod reading;
 mod rule;
@@ -122,7 +123,7 @@ impl Verb {
             ),
             Self::Export => (
                 stages::with_flags(tools::with_aliases(export::ExportFlags::augment_args(bare))),
-                "Write a collection to JSON, CSV, TSV or BSON",
+                "Write a collection to JSON, CSV, TSV, BSON or xlsx",
                 "Usage: mongopipe export -DB NAME -C NAME [FLAGS]\nmongoexport's flags work too.\n\n  \
                  mongopipe export -DB shop -C orders -Q '{paid: true}' -OUT orders.jsonl.zst\n  \
                  mongopipe export -DB shop -C orders -OUT orders.csv",
@@ -191,7 +192,7 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
     if verb != Verb::Rule {
         line.start_trace(verb.name())?;
     }
-    if matches!(verb, Verb::Get | Verb::Put | Verb::Export) {
+    if matches!(verb, Verb::Get | Verb::Put | Verb::Export | Verb::Import) {
         line.pin_clock();
     }
     match verb {
@@ -212,12 +213,9 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
             }
         }
         Verb::Import => {
-            let reading_flags = line.settings(&reading::SHAPING);
-            Ok(Job::Import(
-                line.parse::<import::ImportFlags>(&mut command)?
-                    .check(stages::check(&line)?, line.operands, reading_flags)?
-                    .into(),
-            ))
+            let mut flags = line.parse::<import::ImportFlags>(&mut command)?;
+            flags.reading.is_like_mongoimport = line.has_spelling("type");
+            Ok(Job::Import(flags.check(stages::check(&line)?, &line)?.into()))
         }
         Verb::Watch => Ok(Job::Watch(
             line.parse::<watch::WatchFlags>(&mut command)?.check(&line.operands)?.into(),
@@ -227,16 +225,17 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
         )),
         Verb::Ingest => {
             ingest::add_config(&mut line, &command)?;
-            line.parse::<ingest::IngestFlags>(&mut command)?
-                .check(stages::check(&line)?, &line.operands)
+            let mut flags = line.parse::<ingest::IngestFlags>(&mut command)?;
+            flags.reading.is_like_mongoimport = line.has_spelling("type");
+            flags.check(stages::check(&line)?, &line.operands)
         }
         Verb::Load => {
             let names_a_collection =
                 ["collection", "database", "profile"].iter().any(|flag| line.value(flag).is_some());
+            let mut flags = line.parse::<load::LoadFlags>(&mut command)?;
+            flags.reading.is_like_mongoimport = line.has_spelling("type");
             Ok(Job::Load(
-                line.parse::<load::LoadFlags>(&mut command)?
-                    .check(stages::check(&line)?, line.operands, names_a_collection)?
-                    .into(),
+                flags.check(stages::check(&line)?, line.operands, names_a_collection)?.into(),
             ))
         }
         Verb::Get | Verb::Put => {

@@ -6,9 +6,11 @@ use super::arguments::JsonSetting;
 use super::values;
 use crate::error::{Error, Result};
 use crate::format::json::OwnedValue;
+use crate::format::path;
 use crate::format::raw::{self, Value, kind};
 use crate::mongo::arguments::Context;
 use crate::mongo::query::{Query, projection_of};
+use crate::stage::{Shaping, pick};
 
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Query")]
@@ -74,6 +76,20 @@ impl QueryFlags {
         })
     }
 
+    /// The server would take a name such as `Cust No.` for a path, so a stage then picks the fields.
+    pub fn pick_literal_names(&self, query: &mut Query, shaping: &mut Shaping) -> Result<()> {
+        let Some(text) = self.fields.as_deref().filter(|text| !values::is_json(text)) else {
+            return Ok(());
+        };
+        let names = values::names("-FIELDS", text)?;
+        if names.iter().any(|name| path::is_literal(name.trim_prefix('-'))) {
+            query.projection = None;
+            shaping.stages.insert(0, pick::stage(&names));
+            shaping.settings += &format!("fields={text}\n");
+        }
+        Ok(())
+    }
+
     /// The check of the filter that only an update or delete needs.
     pub fn check_selects(&self, setting: &JsonSetting) -> Result<()> {
         let Some(text) = &self.query else { return Ok(()) };
@@ -103,7 +119,5 @@ fn hint_of(text: &str, setting: &JsonSetting) -> Result<OwnedValue> {
         let key = setting.read_document("-HINT", text, Context::Literal)?;
         return Ok(OwnedValue { kind: kind::DOCUMENT, bytes: key });
     }
-    let mut bytes = Vec::new();
-    raw::push_string(&mut bytes, text.as_bytes());
-    Ok(OwnedValue { kind: kind::STRING, bytes })
+    Ok(OwnedValue::text(text))
 }

@@ -14,7 +14,7 @@ use crate::format::table::column::Typing;
 use crate::format::table::convert::{Blanks, Spelling, Type};
 use crate::format::table::culture::Culture;
 use crate::format::table::moment::Pattern;
-use crate::format::table::{Header, Layout};
+use crate::format::table::{Header, Layout, Quotes, TSV};
 use crate::format::{FORMATS, Format, Kind, Reading, path, text};
 use crate::storage::{self, Location};
 
@@ -43,6 +43,12 @@ enum BlanksName {
     Text,
 }
 
+#[derive(Clone, Copy, ValueEnum)]
+enum QuotesName {
+    Always,
+    Never,
+}
+
 #[derive(Args)]
 #[command(next_help_heading = "Input")]
 pub struct ReadingFlags {
@@ -61,15 +67,24 @@ pub struct ReadingFlags {
     /// Where the records are, as JSONPath or XPath: $.data[*], //order
     #[arg(long, value_name = "PATH")]
     records: Option<path::Path>,
-    /// The sheet of a workbook. Default: the one that holds a table
+    /// The sheet of a workbook. Default: the first that is no cover
     #[arg(long, value_name = "NAME", help_heading = "Tables")]
     sheet: Option<String>,
     /// Between cells: one character, or tab. Default: whichever of , ; tab | is in use
     #[arg(long, alias = "field-separator", value_name = "CHARACTER", value_parser = values::separator, help_heading = "Tables")]
     separator: Option<u8>,
+    /// Whether a " quotes a cell. Default: unless it would swallow whole rows
+    #[arg(long, ignore_case = true, help_heading = "Tables")]
+    quotes: Option<QuotesName>,
     /// Skip this many lines at the top
     #[arg(long, value_name = "N", value_parser = values::count, help_heading = "Tables")]
     skip_rows: Option<u64>,
+    /// Skip this many rows under the header, such as units. 0 says that there are none
+    #[arg(long, value_name = "N", value_parser = few_rows, help_heading = "Tables")]
+    skip_after_header: Option<usize>,
+    /// Skip this many rows at the end, such as totals and notes. 0 says that there are none
+    #[arg(long, value_name = "N", value_parser = few_rows, help_heading = "Tables")]
+    skip_footer: Option<usize>,
     /// There is a header, even if it looks like data
     #[arg(long, conflicts_with = "no_header", help_heading = "Tables")]
     pub header_line: bool,
@@ -88,19 +103,28 @@ pub struct ReadingFlags {
     /// How numbers and dates are written, such as de-DE
     #[arg(long, value_name = "NAME", help_heading = "Tables")]
     culture: Option<Culture>,
-    /// Such as dd/MM/yyyy or %d/%m/%Y
+    /// Such as dd/MM/yyyy, %d/%m/%Y, or only the order: dmy, mdy or ymd
     #[arg(long, value_name = "PATTERN", help_heading = "Tables")]
     date_format: Option<Pattern>,
+    /// The first of the hundred years that a year of two digits can be. Default 1969
+    #[arg(long, value_name = "YEAR", value_parser = first_year, help_heading = "Tables")]
+    century: Option<i16>,
     /// For times with no offset, such as Europe/Berlin. Default UTC
     #[arg(long, value_name = "ZONE", value_parser = zone, help_heading = "Tables")]
     time_zone: Option<TimeZone>,
     /// Keep spaces around text, and a ' before what a spreadsheet would run
     #[arg(long, help_heading = "Tables")]
     raw_text: bool,
+    /// Refuse what would be a warning, such as a column that stays text
+    #[arg(long, help_heading = "Tables")]
+    strict: bool,
+    /// The format was given as mongoimport's `--type`.
+    #[arg(skip)]
+    pub is_like_mongoimport: bool,
 }
 
 /// The flags that change what a file's records are, which a resumed run must repeat.
-pub const SHAPING: [&str; 21] = [
+pub const SHAPING: [&str; 25] = [
     "format",
     "compression",
     "member",
@@ -122,34 +146,55 @@ pub const SHAPING: [&str; 21] = [
     "fieldfile",
     "ignoreblanks",
     "columnshavetypes",
+    "quotes",
+    "skipafterheader",
+    "skipfooter",
+    "century",
 ];
 
 pub fn encoding(name: &str) -> Form<&'static Encoding> {
-    // ASCII is read as the subset of UTF-8 that it is; the web's standard takes it for windows-1252.
-    let name = if name.eq_ignore_ascii_case("ascii") { "utf-8" } else { name };
-    Encoding::for_label_no_replacement(name.as_bytes())
+    text::encoding_named(name)
         .ok_or("expected an encoding such as utf-8, utf-16le, windows-1252 or shift_jis")
+}
+
+fn few_rows(text: &str) -> Form<usize> {
+    text.parse().ok().filter(|rows| *rows <= 100).ok_or("expected a number from 0 to 100")
+}
+
+fn first_year(text: &str) -> Form<i16> {
+    text.parse()
+        .ok()
+        .filter(|year| (1000..=9000).contains(year))
+        .ok_or("expected a year such as 1930")
 }
 
 fn pattern(text: &str) -> Form<glob::Pattern> {
     text.parse().or(Err("expected a name, or a pattern such as *.csv"))
 }
 
-fn zone(name: &str) -> Form<TimeZone> {
+pub fn zone(name: &str) -> Form<TimeZone> {
     let fixed = || jiff::fmt::temporal::DateTimeParser::new().parse_time_zone(name);
     TimeZone::get(name)
         .or_else(|_| fixed())
         .or(Err("expected a time zone such as Europe/Berlin, or an offset such as +01:00"))
 }
 
-/// Splits at the commas that are outside brackets.
+/// Splits at the commas that are outside brackets and quoted names.
+fn items(text: &str) -> impl Iterator<Item = &str> {
+    let (mut depth, mut is_quoted, mut last) = (0, false, ',');
+    text.split(move |letter: char| {
+        is_quoted ^= letter == '"' && (is_quoted || matches!(last, ',' | '"'));
+        last = if letter == ' ' { last } else { letter };
+        if !is_quoted {
+            depth += i32::from(letter == '(') - i32::from(letter == ')');
+        }
+        letter == ',' && depth <= 0 && !is_quoted
+    })
+}
+
+/// The names of columns.
 pub fn list(text: &str) -> Vec<String> {
-    let mut depth = 0;
-    let is_comma = |letter| {
-        depth += i32::from(letter == '(') - i32::from(letter == ')');
-        letter == ',' && depth <= 0
-    };
-    text.split(is_comma).map(|item| item.trim().to_owned()).collect()
+    items(text).map(|item| path::split_name(item, '\0').0).collect()
 }
 
 /// mongo-tools' `--fieldFile`: a name on each line.
@@ -188,12 +233,12 @@ impl ReadingFlags {
     /// `names` are the columns of a table that has no header.
     pub fn check(&self, names: Option<Vec<String>>, default_blanks: Blanks) -> Result<Reading> {
         let mut stated = Vec::new();
-        for item in self.column_types.iter().flat_map(|text| list(text)) {
-            let (name, kind) = item
-                .split_once('=')
-                .ok_or_else(|| Error::usage("-COLUMNTYPES takes name=type, as in zip=string"))?;
+        for item in self.column_types.iter().flat_map(|text| items(text)) {
+            let (name, Some(kind)) = path::split_name(item, '=') else {
+                return Err(Error::usage("-COLUMNTYPES takes name=type, as in zip=string"));
+            };
             stated.push((
-                name.trim().to_owned(),
+                name.clone(),
                 Type::named(kind.trim())
                     .map_err(|error| Error::usage(format!("-COLUMNTYPES {name}: {error}")))?,
             ));
@@ -225,6 +270,14 @@ impl ReadingFlags {
             BlanksName::Null => Blanks::Null,
             BlanksName::Text => Blanks::Text,
         });
+        // mongoimport knows no quotes in TSV.
+        let is_plain_tsv = self.is_like_mongoimport && self.format == Some(&TSV);
+        let quotes = match self.quotes {
+            Some(QuotesName::Always) => Quotes::Always,
+            Some(QuotesName::Never) => Quotes::Never,
+            None if is_plain_tsv => Quotes::Never,
+            None => Quotes::Auto,
+        };
         Ok(Reading {
             kind: Kind {
                 format: self.format,
@@ -236,8 +289,13 @@ impl ReadingFlags {
             encoding: self.encoding,
             records: self.records.clone(),
             skips_values_without_records: false,
+            is_strict: self.strict,
             layout: Layout {
-                separator: self.separator,
+                separator: self.separator.or(is_plain_tsv.then_some(b'\t')),
+                quotes,
+                skip_after_header: self.skip_after_header,
+                skip_footer: self.skip_footer,
+                is_like_mongoimport: self.is_like_mongoimport,
                 sheet: self.sheet.clone(),
                 skip_lines: self.skip_rows.unwrap_or(0),
                 header,
@@ -248,6 +306,7 @@ impl ReadingFlags {
                 spelling: Spelling {
                     culture: self.culture,
                     date_pattern: self.date_format.clone(),
+                    first_short_year: self.century,
                     zone: self.time_zone.clone(),
                     blanks,
                     raw_text: self.raw_text,

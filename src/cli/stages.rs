@@ -4,23 +4,32 @@ use clap::{Arg, ArgAction, Command};
 
 use super::flag_names::folded;
 use super::line::Line;
-use crate::error::Result;
-use crate::stage::{STAGES, Shaping};
+use crate::error::{IoContext, Result};
+use crate::stage::{MaskKey, STAGES, Shaping};
 
 pub fn with_flags(command: Command) -> Command {
-    command.args(STAGES.iter().map(|stage| {
-        let flag = Arg::new(stage.name).long(stage.name).action(ArgAction::Append);
-        flag.value_name(stage.value_name).help(stage.help).help_heading("Shaping")
-    }))
+    let flag = |name| Arg::new(name).long(name).help_heading("Shaping");
+    let stages = STAGES.iter().map(|stage| {
+        flag(stage.name).action(ArgAction::Append).value_name(stage.value_name).help(stage.help)
+    });
+    let key = flag("mask-key-file").action(ArgAction::Set).value_name("FILE").requires("mask");
+    command.args(stages).arg(key.help("The secret of hash and email. Default: a random one"))
 }
 
 pub fn check(line: &Line) -> Result<Shaping> {
     let mut shaping = Shaping::default();
+    if let Some(path) = line.value("maskkeyfile") {
+        let bytes = std::fs::read(path).cannot(format_args!("read the key in {path}"))?;
+        let key = MaskKey::new(&bytes).map_err(|error| error.at(path))?;
+        shaping.settings = format!("key={}\n", hex::encode(key.derive("settings")));
+        shaping.mask_key = Some(key);
+    }
     for stage in STAGES {
         let name = folded(stage.name);
         let values = line.values(&name);
         if !values.is_empty() {
-            shaping.stages.push((stage.build)(&values)?);
+            let built = (stage.build)(&values, &mut shaping)?;
+            shaping.stages.push(built);
             shaping.settings += &line.settings(&[&name]);
         }
     }

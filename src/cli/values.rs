@@ -167,7 +167,7 @@ pub fn named(text: &str) -> Form<(String, String)> {
 
 /// `a, b.c` as its names.
 pub fn names(flag: &str, text: &str) -> Result<Vec<String>> {
-    let names: Vec<_> = text.split(',').map(|name| name.trim().to_owned()).collect();
+    let names: Vec<_> = crate::format::path::split_names(text).collect();
     if names.iter().any(|name| name.is_empty() || name.contains('\0')) {
         return Err(Error::usage(format!("{flag} has an empty name")));
     }

@@ -4,21 +4,25 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, ValueEnum};
+use jiff::tz::TimeZone;
 
 use super::arguments::ArgumentFlags;
 use super::connection::ConnectionFlags;
+use super::output;
 use super::values::{self, Quantity, StyleName};
 use crate::command::adapter::Listen;
 use crate::command::watch::Watch;
 use crate::error::{Error, Result};
-use crate::format::json::Style;
+use crate::format::json::{JSON, JSON_LINES, Style};
+use crate::format::name::{self, Compression};
 use crate::format::raw::{self, Value, kind};
 use crate::handler::{Handler, Webhook};
 use crate::mongo::changes::{Scope, Watched};
 use crate::mongo::query::BATCH_SIZE;
 use crate::mongo::session::Pace;
-use crate::sink::{Delivery, HandlerSink};
+use crate::sink::{Delivery, EventFiles, HandlerSink};
 use crate::source::StreamLimits;
+use crate::storage::{self, series::Template};
 
 const HANDLER_TIMEOUT: Duration = Duration::from_secs(300);
 /// The fields that only the output has, and the server's for each.
@@ -68,9 +72,12 @@ struct StreamFlags {
     /// Where to begin without a checkpoint: now, an ISO time, or seconds:increment
     #[arg(long, value_name = "TIME", value_parser = values::start)]
     start: Option<values::Start>,
-    /// The resume point. Default with a handler: a file in your state folder
+    /// The resume point. Default with a handler or -OUT: a file in your state folder
     #[arg(long, value_name = "FILE")]
     checkpoint: Option<PathBuf>,
+    /// Stop at the time when the run started
+    #[arg(long, conflicts_with = "lsn")]
+    once: bool,
     /// Stop after N events
     #[arg(long, visible_alias = "quantity", value_name = "N|S", value_parser = values::quantity)]
     qty: Option<Quantity>,
@@ -91,6 +98,15 @@ struct DeliveryFlags {
     /// 'Name: value', or a file: URL of such lines. May repeat
     #[arg(long, value_name = "HEADER", requires = "post")]
     header: Vec<String>,
+    /// Write the events to new files of JSON Lines. It may hold {date}, {time} and {n}
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["exec", "post", "burst"])]
+    out: Option<String>,
+    /// Start a new file before one passes this size, such as 100M
+    #[arg(long, value_name = "SIZE", value_parser = output::size, requires = "out")]
+    max_size: Option<u64>,
+    /// For {date} and {time}, such as Europe/Berlin. Default UTC
+    #[arg(long, value_name = "ZONE", value_parser = super::reading::zone, requires = "out")]
+    time_zone: Option<TimeZone>,
     /// Deliver arrays of up to N waiting events
     #[arg(long, value_name = "N", value_parser = values::count)]
     burst: Option<u64>,
@@ -153,10 +169,22 @@ impl WatchFlags {
         let idle_limit = stream.lsn.and_then(values::idle_limit);
         // Whole bursts fit a reply, and an idle limit is noticed in time.
         let batch_size = burst.map_or(BATCH_SIZE, |burst| burst * (BATCH_SIZE / burst).max(1));
-        let wait = idle_limit.map_or(Duration::from_secs(1), |limit| {
-            (limit / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))
-        });
+        let wait = idle_limit
+            .or(stream.once.then_some(Duration::ZERO))
+            .map_or(Duration::from_secs(1), |limit| {
+                (limit / 4).clamp(Duration::from_millis(50), Duration::from_secs(1))
+            });
+        let form = Delivery {
+            is_raw: delivery.raw,
+            style: delivery.json.map_or(Style::Exact, Style::from),
+            burst: burst.map(|burst| burst as usize),
+        };
+        let files = |name: String| {
+            let (template, compression) = event_files(&name, delivery.time_zone.as_ref())?;
+            Ok::<_, Error>(EventFiles::new(form, template, compression, delivery.max_size))
+        };
         Ok(Watch {
+            files: delivery.out.map(files).transpose()?,
             watched: Watched {
                 scope,
                 options,
@@ -173,13 +201,10 @@ impl WatchFlags {
                     if let Quantity::AtMost(count) = quantity { Some(count) } else { None }
                 }),
                 idle_limit,
+                is_once: stream.once,
             },
             sink: HandlerSink {
-                delivery: Delivery {
-                    is_raw: delivery.raw,
-                    style: delivery.json.map_or(Style::Exact, Style::from),
-                    burst: burst.map(|burst| burst as usize),
-                },
+                delivery: form,
                 handler: delivery.exec.map(Handler::Process).or(post.map(Handler::Post)),
                 timeout: Some(delivery.handler_timeout.unwrap_or(HANDLER_TIMEOUT))
                     .filter(|timeout| !timeout.is_zero()),
@@ -188,6 +213,19 @@ impl WatchFlags {
             rejects: delivery.rejects,
         })
     }
+}
+
+fn event_files(name: &str, zone: Option<&TimeZone>) -> Result<(Template, Option<Compression>)> {
+    let (format, packing) = name::by_name(name);
+    let location = storage::locate(name.as_ref())?;
+    let is_foreign = packing.archive.is_some()
+        || name::has_foreign_compression(name)
+        || name::has_foreign_format(name)
+        || format.is_some_and(|format| ![&JSON, &JSON_LINES].contains(&format));
+    let path = location.local_path().filter(|_| !is_foreign).ok_or_else(|| {
+        Error::usage("-OUT takes an ordinary file of JSON Lines, which may end in .gz or .zst")
+    })?;
+    Ok((output::template(&path.to_string_lossy(), zone), packing.compression))
 }
 
 /// Refuses a stage that reads one of [`OUTPUT_FIELDS`], unless an earlier stage has made it.

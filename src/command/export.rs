@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 
+use crate::checkpoint::sealed::{self, Seal};
 use crate::checkpoint::{Identity, Store};
 use crate::connect::Endpoint;
 use crate::error::{Error, IoContext, Result, plural};
 use crate::format::MakeEncoder;
 use crate::format::name::Compression;
 use crate::format::print::{WRITING, Writing};
-use crate::format::raw::Value;
+use crate::format::raw::{self, Value};
 use crate::format::schema::Schema;
 use crate::format::table::flatten::Flattener;
 use crate::mongo::catalog::{self, Collection};
@@ -20,13 +21,13 @@ use crate::mongo::query::Query;
 use crate::mongo::scan::{self, Range};
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
-use crate::mongo::{Namespace, fetch};
+use crate::mongo::{Namespace, SavedBson, fetch};
 use crate::pipeline::{self, Job, OnReject, Saved, Tracker};
 use crate::runtime::progress::Progress;
 use crate::runtime::retry::RetryPolicy;
 use crate::runtime::{signal, trace};
 use crate::sink::{self, FileSink, Surveying};
-use crate::source::{FileSource, QuerySource, RangePassed};
+use crate::source::{FileSource, MaskedPaths, QuerySource, RangePassed};
 use crate::stage::Shaping;
 use crate::storage::temporary::Temporary;
 use crate::storage::{Location, Output, local};
@@ -39,18 +40,23 @@ pub struct Export {
     pub shaping: Shaping,
     pub encoder: MakeEncoder,
     pub writing: Writing,
-    /// Until the last document the columns are not known, so the documents are set aside as BSON.
     pub finds_columns: bool,
+    /// Whether the documents are kept as BSON, and written once the last has come.
+    pub sets_aside: bool,
+    pub max_bytes: Option<u64>,
     pub compression: Option<Compression>,
     pub out: Location,
     pub threads: usize,
     pub checkpoint: Option<PathBuf>,
+    pub seal: Seal,
 }
 
 /// What is still to be read.
 #[derive(Serialize, Deserialize)]
 struct Exporting {
     ranges: Vec<Range>,
+    #[serde(skip)]
+    seal: Seal,
 }
 
 impl Job<RangePassed> for Exporting {
@@ -58,7 +64,9 @@ impl Job<RangePassed> for Exporting {
 
     fn advance(&mut self, position: RangePassed) {
         if let Some((range, bound)) = position {
-            self.ranges[range].after = Some(bound);
+            // A bound that could not be sealed fails the run that would resume from it.
+            let broken = |_| SavedBson(raw::EMPTY_DOCUMENT.into());
+            self.ranges[range].after = Some(self.seal.close(&bound).unwrap_or_else(broken));
         }
     }
 }
@@ -67,6 +75,7 @@ pub async fn run(export: Export) -> Result<()> {
     let started = Instant::now();
     let output = export.out.create().cannot(format_args!("write {}", export.out.name()))?;
     let mut file = FileSink::new(output, export.compression, (export.encoder)(&export.writing));
+    file.max_bytes = export.max_bytes;
     // A signal must leave no temporary file behind, and no stream that looks whole.
     let _shield = signal::Shield::up();
     if let Err(error) = write(&export, &mut file).await {
@@ -93,7 +102,9 @@ pub fn refuse(error: Error) -> Result<()> {
 
 async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
     let (mut source, collection, progress) = signal::unless_raised(open_source(export)).await??;
-    let mut saved = Saved::new(Exporting { ranges: source.ranges.clone() });
+    let seal = export.seal;
+    let ranges = sealed::with_bounds(&source.ranges, |bound| seal.close(bound))?;
+    let mut saved = Saved::new(Exporting { ranges, seal });
     let (mut store, mut partial) = (None, None);
     if let (Some(checkpoint), Some(out)) = (&export.checkpoint, export.out.local_path()) {
         let identity = identity(export, out, &collection, file)
@@ -102,7 +113,8 @@ async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
         let (opened, earlier) = Store::open(checkpoint, identity)?;
         saved =
             go_on(earlier, partial.insert(local::with_suffix(out, ".partial")))?.unwrap_or(saved);
-        (store, source.ranges) = (Some(opened), saved.job.ranges.clone());
+        source.ranges = sealed::with_bounds(&saved.job.ranges, |bound| seal.open(bound))?;
+        (store, saved.job.seal) = (Some(opened), seal);
     }
     let on_reject = OnReject::Stop("Nothing after it was exported".into());
     let tracker = Tracker::new(saved, store.as_mut(), on_reject).showing(progress, "document");
@@ -113,7 +125,7 @@ async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
         output.cannot(format_args!("write {}", path.display())).map(|it| (path, Box::new(it) as _))
     };
     let partial = partial.map(resume).transpose()?;
-    let written = match export.finds_columns {
+    let written = match export.sets_aside {
         true => write_in_two_passes(export, source, partial, &mut tracker, file).await,
         false => write_in_one_pass(export, source, partial, &mut tracker, file).await,
     };
@@ -161,16 +173,18 @@ async fn write_in_two_passes(
         None => Temporary::start()?,
     };
     let read_back = || FileSource::set_aside(aside.clone(), export.namespace.to_string());
-    let earlier =
-        sink::survey(read_back(), &[], Schema::new(Flattener::discovering(), None)).await?;
+    let paths = if export.finds_columns { Flattener::discovering() } else { Flattener::of(&[])? };
+    let earlier = sink::survey(read_back(), &[], Schema::new(paths, None)).await?;
     let mut surveying = Surveying::setting_aside(output, earlier);
     if export.checkpoint.is_some() {
         surveying.sink = surveying.sink.resumed_at(tracker.saved.summary.read);
     }
     pipeline::run(source, &export.shaping.stages, &mut surveying, tracker).await?;
     surveying.sink.commit().await?;
-    let columns = Some(surveying.schema.paths);
-    file.encoder = (export.encoder)(&Writing { columns, ..export.writing.clone() });
+    if export.finds_columns {
+        let columns = Some(surveying.schema.paths);
+        file.encoder = (export.encoder)(&Writing { columns, ..export.writing.clone() });
+    }
     pipeline::run(read_back(), &[], file, &mut Tracker::of(())).await?;
     file.commit().await?;
     aside.local_path().map_or(Ok(()), std::fs::remove_file).cannot(WRITING)
@@ -181,6 +195,7 @@ async fn open_source(export: &Export) -> Result<(QuerySource<'_>, Collection, Pr
     let mut session = Session::start(&Server::connect(&export.target, export.retry).await?).await?;
     let collection = catalog::require(&mut session, namespace).await?;
     let mut query = export.query.clone();
+    MaskedPaths::of(&export.shaping.stages).check_query(&session.server, namespace, &query).await?;
     let is_dotted =
         export.writing.columns.iter().flat_map(Flattener::names).any(|it| it.contains('.'));
     // The server's projection of `a.b` would drop a key that is named so.
@@ -210,11 +225,8 @@ async fn open_source(export: &Export) -> Result<(QuerySource<'_>, Collection, Pr
     } else {
         Progress::new(None)
     };
-    Ok((
-        QuerySource { ranges, document_bytes, ..QuerySource::new(session, namespace, query) },
-        collection,
-        progress,
-    ))
+    let source = QuerySource::new(session, namespace, query).for_shaping(export.shaping.multiplies);
+    Ok((QuerySource { ranges, document_bytes, ..source }, collection, progress))
 }
 
 /// A projection doubles the server's work for each document. A table picks its own fields, so
@@ -235,7 +247,8 @@ fn identity(export: &Export, out: &Path, collection: &Collection, file: &FileSin
         Some(Compression::Gzip) => "Some(Gzip)",
         Some(Compression::Zstd) => "Some(Zstd)",
     };
-    let form = file.encoder.settings() + &export.shaping.settings;
+    let parts = if export.max_bytes.is_some() { "in parts" } else { "" };
+    let form = file.encoder.settings() + &export.shaping.settings + parts;
     let settings = [
         collection.uuid(),
         export.query.filter(),

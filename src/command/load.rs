@@ -26,7 +26,8 @@ use crate::runtime::retry::RetryPolicy;
 use crate::runtime::signal;
 use crate::runtime::task::off_thread;
 use crate::sink::{self, SqlOptions, SqlSink, Surveying};
-use crate::source::{FileSource, Files, Inputs, Passes, QuerySource};
+use crate::source::{FileSource, Files, Inputs, MaskedPaths, Passes, QuerySource};
+use crate::stage::Shaping;
 use crate::storage::Location;
 use crate::storage::temporary::Temporary;
 
@@ -37,7 +38,7 @@ pub enum Rows {
 
 pub struct Load {
     pub rows: Rows,
-    pub stages: Stages,
+    pub shaping: Shaping,
     /// A script or a dry run can do without.
     pub address: Option<Address>,
     pub sql: SqlOptions,
@@ -112,12 +113,14 @@ pub async fn run(mut load: Load) -> Result<()> {
     let paths: Vec<_> = load.sql.map.iter().map(|(_, path)| path.clone()).collect();
     let paths = if paths.is_empty() { Flattener::discovering() } else { Flattener::of(&paths)? };
     let schema = Schema::new(paths, Some(Sort::of));
-    let stages = &load.stages;
+    let stages = &load.shaping.stages;
     match &load.rows {
         Rows::Query { target, retry, namespace, query } => {
             let mut session = Session::start(&Server::connect(target, *retry).await?).await?;
             catalog::require(&mut session, namespace).await?;
-            let source = QuerySource::new(session, namespace, (**query).clone());
+            MaskedPaths::of(stages).check_query(&session.server, namespace, query).await?;
+            let source = QuerySource::new(session, namespace, (**query).clone())
+                .for_shaping(load.shaping.multiplies);
             if !is_new {
                 return copy(&load, source, stages, table, None, on_reject).await;
             }
@@ -135,8 +138,9 @@ pub async fn run(mut load: Load) -> Result<()> {
             let (mut reading, types) =
                 (files.reading.clone(), types_for_files(&load, &table.columns));
             reading.typing.stated_is_optional |= !types.is_empty();
-            reading.typing.stated.extend(types);
-            let inputs = files.open(if is_new { Passes::Several } else { Passes::One }).await?;
+            reading.typing.required = types;
+            let passes = if is_new { Passes::Several } else { Passes::One };
+            let inputs = files.open(passes, stages).await?;
             let inputs =
                 Inputs::survey_and_report(inputs, reading, stages).await.map_err(unchanged)?;
             let source = || FileSource::of(inputs.clone());

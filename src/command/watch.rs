@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::checkpoint::{Checkpoint, Identity, Store};
 use crate::connect::Endpoint;
 use crate::error::{Error, Result};
+use crate::format::documents::FULL_BYTES;
 use crate::mongo::catalog;
 use crate::mongo::changes::{self, Changes, ClusterTime, Position, Scope, Watched};
 use crate::mongo::classify::code;
@@ -16,7 +17,7 @@ use crate::mongo::session::Session;
 use crate::pipeline::{self, Job, OnReject, Rejects, Saved, Tracker};
 use crate::runtime::progress::Progress;
 use crate::runtime::{signal, trace};
-use crate::sink::HandlerSink;
+use crate::sink::{EventFiles, HandlerSink};
 use crate::source::{EventsPassed, StreamLimits, StreamSource};
 
 pub struct Watch {
@@ -26,6 +27,8 @@ pub struct Watch {
     pub start: Option<Option<ClusterTime>>,
     pub limits: StreamLimits,
     pub sink: HandlerSink,
+    /// They take the place of the handler.
+    pub files: Option<EventFiles>,
     pub checkpoint: Option<PathBuf>,
     pub rejects: Option<PathBuf>,
 }
@@ -59,6 +62,7 @@ impl Job<EventsPassed> for Watching {
 }
 
 pub async fn run(mut watch: Watch) -> Result<()> {
+    watch.files.iter().try_for_each(|files| files.start_file().map(drop))?;
     let server = Server::connect(&watch.target, watch.sink.retry).await?;
     changes::require_streams(&server)?;
     let mut session = Session::start(&server).await?;
@@ -80,9 +84,9 @@ pub async fn run(mut watch: Watch) -> Result<()> {
     .on("the deployment", &mut session)
     .await?;
     let default_path = || {
-        watch.sink.handler.as_ref().map(|handler| {
-            Checkpoint::default_path(&identity, &format!("{} {}", server.hosts, handler.name()))
-        })
+        let handler = watch.sink.handler.as_ref().map(|handler| handler.name().to_string());
+        let user = watch.files.as_ref().map(EventFiles::name).or(handler)?;
+        Some(Checkpoint::default_path(&identity, &format!("{} {user}", server.hosts)))
     };
     let path = watch.checkpoint.clone().map(Ok).or_else(default_path).transpose()?;
     let (checkpoint, saved) =
@@ -132,7 +136,17 @@ pub async fn run(mut watch: Watch) -> Result<()> {
     trace::note(format_args!("watching {name}, {from}{kept}"));
 
     let events_per_call = watch.sink.delivery.burst.or(watch.sink.handler.as_ref().map(|_| 1));
-    let source = StreamSource { changes, limits: watch.limits, present, events_per_call };
-    let delivered = pipeline::run(source, &[], &mut watch.sink, &mut tracker).await;
+    // A file ends between two chunks, so these are small beside it.
+    let max_bytes = watch.files.as_ref().and_then(|files| files.max_bytes);
+    let chunk_bytes = max_bytes.map_or(FULL_BYTES, |it| (it as usize / 16).clamp(1, FULL_BYTES));
+    let source =
+        StreamSource { changes, limits: watch.limits, present, events_per_call, chunk_bytes };
+    let delivered = match &mut watch.files {
+        Some(files) => pipeline::run(source, &[], files, &mut tracker).await,
+        None => pipeline::run(source, &[], &mut watch.sink, &mut tracker).await,
+    };
+    if watch.files.is_some_and(|files| files.completed == 0) && delivered.is_ok() {
+        trace::note("there were no events, so no file was written");
+    }
     signal::as_orderly_stop(delivered.map_err(how_to_start)).and(tracker.verdict())
 }

@@ -21,34 +21,58 @@ pub fn decompress<'a>(
     })
 }
 
-/// Writes frames one after another, which both formats read as one stream.
-pub struct Compressor<W> {
-    compression: Option<Compression>,
-    frame: Option<Frame>,
-    output: W,
+/// A compressed stream, or a package, around some bytes.
+pub trait Frame: Send {
+    fn write(&mut self, bytes: &[u8], out: &mut dyn Write) -> io::Result<()>;
+
+    fn finish(self: Box<Self>, out: &mut dyn Write) -> io::Result<()>;
 }
 
-enum Frame {
-    Gzip(GzEncoder<Vec<u8>>),
-    Zstd(zstd::Encoder<'static, Vec<u8>>),
-}
+pub type StartFrame = fn() -> io::Result<Box<dyn Frame>>;
 
-impl Frame {
-    fn start(compression: Compression) -> io::Result<Self> {
-        Ok(match compression {
-            Compression::Gzip => Self::Gzip(GzEncoder::new(Vec::new(), GZIP_LEVEL)),
-            Compression::Zstd => {
-                let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
-                encoder.include_checksum(true)?;
-                Self::Zstd(encoder)
-            }
-        })
+impl Frame for GzEncoder<Vec<u8>> {
+    fn write(&mut self, bytes: &[u8], out: &mut dyn Write) -> io::Result<()> {
+        self.write_all(bytes)?;
+        out.write_all(self.get_ref()).map(|()| self.get_mut().clear())
+    }
+
+    fn finish(self: Box<Self>, out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(&GzEncoder::finish(*self)?)
     }
 }
 
+impl Frame for zstd::Encoder<'static, Vec<u8>> {
+    fn write(&mut self, bytes: &[u8], out: &mut dyn Write) -> io::Result<()> {
+        self.write_all(bytes)?;
+        out.write_all(self.get_ref()).map(|()| self.get_mut().clear())
+    }
+
+    fn finish(self: Box<Self>, out: &mut dyn Write) -> io::Result<()> {
+        out.write_all(&zstd::Encoder::finish(*self)?)
+    }
+}
+
+pub fn frames_of(compression: Compression) -> StartFrame {
+    match compression {
+        Compression::Gzip => || Ok(Box::new(GzEncoder::new(Vec::new(), GZIP_LEVEL))),
+        Compression::Zstd => || {
+            let mut encoder = zstd::Encoder::new(Vec::new(), ZSTD_LEVEL)?;
+            encoder.include_checksum(true)?;
+            Ok(Box::new(encoder))
+        },
+    }
+}
+
+/// Writes frames one after another, which gzip and zstd read as one stream.
+pub struct Compressor<W> {
+    start: Option<StartFrame>,
+    frame: Option<Box<dyn Frame>>,
+    output: W,
+}
+
 impl<W: Write> Compressor<W> {
-    pub fn new(output: W, compression: Option<Compression>) -> Self {
-        Self { compression, frame: None, output }
+    pub fn new(output: W, start: Option<StartFrame>) -> Self {
+        Self { start, frame: None, output }
     }
 
     pub fn into_output(self) -> W {
@@ -60,30 +84,19 @@ impl<W: Write> Compressor<W> {
     pub fn end_frame(&mut self) -> io::Result<&mut W> {
         // An empty stream needs a frame too.
         let _ = self.write(&[])?;
-        let rest = match self.frame.take() {
-            Some(Frame::Gzip(encoder)) => encoder.finish()?,
-            Some(Frame::Zstd(encoder)) => encoder.finish()?,
-            None => Vec::new(),
-        };
-        self.output.write_all(&rest)?;
+        self.frame.take().map_or(Ok(()), |frame| frame.finish(&mut self.output))?;
         Ok(&mut self.output)
     }
 }
 
 impl<W: Write> Write for Compressor<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let frame = match (&mut self.frame, self.compression) {
+        let frame = match (&mut self.frame, self.start) {
             (_, None) => return self.output.write(bytes),
             (Some(frame), _) => frame,
-            (none, Some(compression)) => none.insert(Frame::start(compression)?),
+            (none, Some(start)) => none.insert(start()?),
         };
-        let packed = match frame {
-            Frame::Gzip(encoder) => encoder.write_all(bytes).map(|()| encoder.get_mut())?,
-            Frame::Zstd(encoder) => encoder.write_all(bytes).map(|()| encoder.get_mut())?,
-        };
-        self.output.write_all(packed)?;
-        packed.clear();
-        Ok(bytes.len())
+        frame.write(bytes, &mut self.output).map(|()| bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -4,6 +4,7 @@ use std::ops::RangeInclusive;
 
 use jiff::civil::{Date, DateTime, Time};
 use jiff::fmt::temporal::Pieces;
+use jiff::tz::TimeZone;
 
 const EPOCH: DateTime = jiff::civil::datetime(1970, 1, 1, 0, 0, 0, 0);
 const DAY: i64 = 86_400_000;
@@ -42,6 +43,33 @@ pub fn write_iso(millis: i64, with_fraction: bool, out: &mut Vec<u8>) {
     } else {
         out.extend_from_slice(&text[..19]);
         out.push(b'Z');
+    }
+}
+
+/// How many seconds the clocks of `zone` are east of UTC at a date.
+pub fn offset_at(millis: i64, zone: &TimeZone) -> Option<i32> {
+    Some(zone.to_offset(jiff::Timestamp::from_millisecond(millis).ok()?).seconds())
+}
+
+/// Writes a date in [`FOUR_DIGIT_YEARS`] as `2024-01-31T10:30:00.250+01:00`. ISO 8601 has no
+/// seconds in an offset, so a date from before a zone's standard time is written in UTC.
+pub fn write_local(millis: i64, zone: &TimeZone, out: &mut Vec<u8>) {
+    let local = |offset: &i32| millis + i64::from(*offset) * 1000;
+    let offset =
+        offset_at(millis, zone).filter(|it| it % 60 == 0 && FOUR_DIGIT_YEARS.contains(&local(it)));
+    write_iso(offset.as_ref().map_or(millis, local), true, out);
+    if let Some(offset) = offset {
+        let (hours, minutes) = ((offset.abs() / 3600) as u8, (offset.abs() / 60 % 60) as u8);
+        let sign = if offset < 0 { b'-' } else { b'+' };
+        out.pop();
+        out.extend([
+            sign,
+            b'0' + hours / 10,
+            b'0' + hours % 10,
+            b':',
+            b'0' + minutes / 10,
+            b'0' + minutes % 10,
+        ]);
     }
 }
 

@@ -12,6 +12,7 @@ pub static BSON: Format = Format {
     name: "bson",
     extensions: &["bson"],
     is_untyped: false,
+    is_binary: true,
     survey: |_, _| Ok(()),
     read: |member, _, records| read(member.bytes, records),
     encoder: Some(|_| Box::new(DumpEncoder)),

@@ -1,10 +1,14 @@
 //! Bytes to BSON and back. Nothing here knows about flags or the network.
 
+pub mod canonical;
+mod changes;
 pub mod compress;
 pub mod date;
 pub mod decimal;
+pub mod difference;
 pub mod documents;
 pub mod dump;
+pub mod edit;
 pub mod json;
 pub mod name;
 pub mod path;
@@ -12,6 +16,7 @@ pub mod print;
 pub mod raw;
 pub mod record;
 pub mod rejects;
+mod remarks;
 pub mod schema;
 pub mod spool;
 mod survey;
@@ -23,8 +28,10 @@ pub mod xml;
 use std::io::Read;
 use std::sync::Arc;
 
+pub use changes::FieldChanges;
 use print::{FileEncoder, Writing};
 use record::Records;
+pub use remarks::Remarks;
 pub use survey::{Kind, Reading, Survey};
 
 use crate::error::Result;
@@ -48,6 +55,8 @@ pub struct Format {
     /// Whether it has columns and no types. It then takes one pass to choose them and one to read,
     /// and cannot be written until the columns are known.
     pub is_untyped: bool,
+    /// Whether its bytes would garble a terminal.
+    pub is_binary: bool,
     /// The first pass, which also finds what can be refused before anything is written.
     pub survey: fn(Member, &mut Survey) -> Result<()>,
     pub read: fn(Member, &Arc<Survey>, &mut dyn Records) -> Result<()>,

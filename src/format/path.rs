@@ -2,6 +2,7 @@
 //! while a file streams past. Filters would need the whole file in memory.
 
 use super::raw::{self, Value, kind};
+use crate::error::{Error, Result};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Test {
@@ -46,7 +47,7 @@ impl std::fmt::Display for Path {
 }
 
 impl Step {
-    fn name(&self) -> Option<&str> {
+    pub fn name(&self) -> Option<&str> {
         if let Test::Name(name) = &self.test { Some(name) } else { None }
     }
 }
@@ -145,6 +146,20 @@ impl Path {
         Self::of(text.split('.').map(step).collect())
     }
 
+    /// The same, but a name whose dots are [part of it](is_literal) is one step.
+    pub fn named(text: &str) -> Self {
+        if is_literal(text) { Self::literal(text) } else { Self::dotted(text) }
+    }
+
+    pub fn literal(name: &str) -> Self {
+        Self::of(vec![Step { test: Test::Name(name.into()), descends: false }])
+    }
+
+    /// Whether it has a name with a dot, which the server's paths cannot reach.
+    pub fn has_dotted_name(&self) -> bool {
+        self.steps.iter().filter_map(Step::name).any(|name| name.contains('.'))
+    }
+
     /// Whether `other`, in dotted names, is this path or lies inside it.
     pub fn covers(&self, other: &str) -> bool {
         other.strip_prefix(&**self).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
@@ -215,35 +230,87 @@ pub fn gather(steps: &[Step], value: Value, out: &mut Vec<u8>) -> Option<u8> {
     Some(kind::ARRAY)
 }
 
-/// Appends a document or an array without what `paths` lead to, and shows `note` the number that
-/// comes with each path that it finds. A name applies to every element of an array, and a key with
-/// dots counts as the path that it spells.
-pub fn remove(paths: &[(usize, &[Step])], from: Value, note: &impl Fn(usize), out: &mut Vec<u8>) {
-    let (start, mut count, mut below) = (raw::open(out), 0, Vec::new());
-    for (key, value) in raw::elements(from.bytes) {
-        below.clear();
-        for &(number, steps) in paths {
-            let rest = key.split(|byte| *byte == b'.').try_fold(steps, |steps, name| {
-                let Some((step, rest)) = steps.split_first() else { return Some(steps) };
-                (step.name()?.as_bytes() == name).then_some(rest)
-            });
-            let is_index = || steps[0].name().is_some_and(|name| name.parse::<u32>().is_ok());
-            let rest = rest.or_else(|| (from.kind == kind::ARRAY && !is_index()).then_some(steps));
-            below.extend(rest.map(|rest| (number, rest)));
+/// Whether the dots in a name are part of it, as in `Cust No.`, `Amt (U.S.)` and `pm2.5`, and do
+/// not make it a path, as in `to.city`.
+pub fn is_literal(name: &str) -> bool {
+    let is_key = |key: &str| {
+        let is_balanced =
+            |[open, close]: [char; 2]| key.matches(open).count() == key.matches(close).count();
+        key.starts_with(|first: char| first.is_alphanumeric() || "_$#@".contains(first))
+            && !key.ends_with(char::is_whitespace)
+            && [['(', ')'], ['[', ']']].into_iter().all(is_balanced)
+    };
+    let is_fraction = |(before, after): (&str, &str)| {
+        let is_digit = |letter: char| letter.is_ascii_digit();
+        before.ends_with(is_digit) && after.starts_with(is_digit)
+    };
+    let keys = || name.split('.');
+    // `grid.0.1` has two indexes.
+    let is_index =
+        |(place, (key, _)): &(usize, (&str, &str))| *place > 0 && key.parse::<u32>().is_ok();
+    let mut pairs = keys().zip(keys().skip(1)).enumerate().filter(|pair| !is_index(pair));
+    name.contains('.') && (!keys().all(is_key) || pairs.any(|(_, pair)| is_fraction(pair)))
+}
+
+/// Splits at the first `mark` that is outside a quoted name. A name is quoted as in CSV, so that it
+/// can hold a comma or `=`.
+pub fn split_at_mark(text: &str, mark: char) -> (&str, Option<&str>) {
+    let (has_quotes, mut is_inside) = (text.trim_start().starts_with('"'), false);
+    let is_mark = |letter| {
+        is_inside ^= has_quotes && letter == '"';
+        letter == mark && !is_inside
+    };
+    text.split_once(is_mark).map_or((text, None), |(before, after)| (before, Some(after)))
+}
+
+/// The same, with the name as it is meant.
+pub fn split_name(text: &str, mark: char) -> (String, Option<&str>) {
+    let (written, rest) = split_at_mark(text, mark);
+    let quoted = written.trim().strip_circumfix('"', '"');
+    (quoted.map_or(written.trim().into(), |name| name.replace("\"\"", "\"")), rest)
+}
+
+/// `a, b.c, "d, e"` as its names.
+pub fn split_names(text: &str) -> impl Iterator<Item = String> {
+    let first = Some(split_name(text, ','));
+    std::iter::successors(first, |(_, rest)| Some(split_name((*rest)?, ','))).map(|(name, _)| name)
+}
+
+/// A path that the user has given to `flag`.
+pub fn checked(flag: &str, name: &str) -> Result<Path> {
+    let path = Path::named(name);
+    match path.steps.len() {
+        _ if name.is_empty() || name.contains('\0') => {
+            Err(Error::usage(format!("{flag} has an empty name")))
         }
-        if below.iter().any(|(_, rest)| rest.is_empty()) {
-            below.iter().for_each(|(number, _)| note(*number));
-            continue;
+        ..raw::MAX_DEPTH => Ok(path),
+        _ => Err(Error::usage(raw::Invalid::TooDeep.to_string()).at(flag)),
+    }
+}
+
+/// The paths in all the values of `flag`.
+pub fn list(flag: &str, values: &[&str]) -> Result<Vec<Path>> {
+    values.iter().flat_map(|value| split_names(value)).map(|name| checked(flag, &name)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_names_that_look_like_paths_nest() {
+        for name in ["Cust No.", "Amt (U.S.)", "pm2.5", "1. Age", "Q1.2", "Temp.(C)", ".x", "a..b"]
+        {
+            assert!(is_literal(name), "{name}");
         }
-        match from.kind {
-            kind::ARRAY => raw::put_index(out, value.kind, count),
-            _ => raw::put_key(out, value.kind, key),
-        }
-        count += 1;
-        match value.is_container() && !below.is_empty() {
-            true => remove(&below, value, note, out),
-            false => out.extend_from_slice(value.bytes),
+        for name in ["to.city", "ship to.zip code", "a.0", "grid.0.1", "line1.text", "a.$id", "x"] {
+            assert!(!is_literal(name), "{name}");
         }
     }
-    raw::close(out, start);
+
+    #[test]
+    fn a_quoted_name_holds_any_mark() {
+        let names: Vec<_> = split_names(r#"a, 12" disc ,"b, ""c""=d",e"#).collect();
+        assert_eq!(names, ["a", "12\" disc", "b, \"c\"=d", "e"]);
+    }
 }

@@ -3,6 +3,9 @@
 use std::io::Write;
 use std::num::NonZeroU64;
 
+use jiff::tz::TimeZone;
+
+use super::compress::StartFrame;
 use super::json::{self, Style};
 use super::table::flatten::Flattener;
 use crate::error::{IoContext, Result};
@@ -30,6 +33,16 @@ pub trait FileEncoder: Encoder + Sync {
         text.len().saturating_sub(2)
     }
 
+    /// The package that its text goes into, in the place of a compression.
+    fn container(&self) -> Option<StartFrame> {
+        None
+    }
+
+    /// How many one file can hold.
+    fn max_documents(&self) -> u64 {
+        u64::MAX
+    }
+
     /// Tells it that the output has documents already, which it has not seen.
     fn resume(&mut self) {}
 
@@ -47,6 +60,9 @@ pub struct Writing {
     pub separator: Option<u8>,
     pub has_header: bool,
     pub guards_formulas: bool,
+    pub has_byte_order_mark: bool,
+    /// For the dates in a table.
+    pub zone: Option<TimeZone>,
     /// `None` until they have been found in the documents.
     pub columns: Option<Flattener>,
 }

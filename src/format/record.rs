@@ -22,15 +22,17 @@ pub enum Body {
         text: Vec<u8>,
         header: Arc<str>,
     },
+    /// It may hold a value that was to be masked.
+    Withheld,
 }
 
 impl Body {
     pub fn bytes(&self) -> &[u8] {
-        let (Self::Document(bytes)
-        | Self::Text(bytes)
-        | Self::Wrapper(bytes)
-        | Self::Row { text: bytes, .. }) = self;
-        bytes
+        match self {
+            Self::Document(bytes) | Self::Text(bytes) | Self::Wrapper(bytes) => bytes,
+            Self::Row { text, .. } => text,
+            Self::Withheld => &[],
+        }
     }
 }
 

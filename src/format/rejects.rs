@@ -23,8 +23,15 @@ const VERSION: u32 = 1;
 /// The longest record, in base64, and its reason.
 const LONGEST_LINE: u64 = MAX_RECORD_TEXT as u64 / 2 * 3;
 
-pub static REJECTS: Format =
-    Format { name: "rejects", extensions: &[], is_untyped: true, survey, read, encoder: None };
+pub static REJECTS: Format = Format {
+    name: "rejects",
+    extensions: &[],
+    is_untyped: true,
+    is_binary: false,
+    survey,
+    read,
+    encoder: None,
+};
 
 pub struct Line<'a> {
     pub run: &'a str,
@@ -51,6 +58,7 @@ impl Line<'_> {
         let is_mostly_text =
             bytes.len() < 4096 || bytes.iter().filter(|byte| **byte < 9).count() < bytes.len() / 16;
         match (self.body, str::from_utf8(bytes)) {
+            (Body::Withheld, _) => out.write_all(br#""withheld":true"#)?,
             (Body::Document(_), _)
                 if Writer::new(Style::Exact).document(bytes, &mut json).is_ok() =>
             {
@@ -81,6 +89,8 @@ struct Stored<'a> {
     header: Option<String>,
     #[serde(default)]
     wrapper: bool,
+    #[serde(default)]
+    withheld: bool,
     #[serde(borrow)]
     record: Option<&'a RawValue>,
     text: Option<String>,
@@ -103,6 +113,10 @@ struct Original {
 impl Original {
     fn of(line: &[u8], reading: &Reading) -> Self {
         let stored = serde_json::from_slice::<Stored>(line).ok().filter(|it| it.version == VERSION);
+        if stored.as_ref().is_some_and(|it| it.withheld) {
+            let cause = "--mask kept the record out of the rejects; it is only in its own file";
+            return Self { format: Err(Error::input(cause)), body: Body::Withheld };
+        }
         let is_wrapper = stored.as_ref().is_some_and(|it| it.wrapper);
         let found = stored.and_then(|Stored { file, header, record, text, base64, .. }| {
             let decoded = || BASE64.decode(base64?).ok();
@@ -172,10 +186,10 @@ fn survey(member: Member, survey: &mut Survey) -> Result<()> {
     for_each_line(member, |_, line| {
         let original = Original::of(line, &survey.reading);
         if let Ok(format) = original.format {
-            let remarks = survey.remarks.len();
+            let remarks = std::mem::take(&mut survey.remarks);
             // What is wrong with one line makes it a reject again when it is read.
             let _ = (format.survey)(original.member(&name, format), survey);
-            survey.remarks.truncate(remarks);
+            survey.remarks = remarks;
         }
         Ok(())
     })

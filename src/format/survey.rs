@@ -1,5 +1,6 @@
 //! How files are to be read, and what a first pass over them has found.
 
+use std::collections::HashMap;
 use std::io::Read;
 
 use encoding_rs::Encoding;
@@ -8,7 +9,7 @@ use super::name::Packing;
 use super::path::Path;
 use super::table::column::{Columns, Typing};
 use super::table::{Layout, SavedRows};
-use super::{Format, text, xml};
+use super::{Format, Remarks, text, xml};
 use crate::error::{IoContext, Result};
 
 /// What the user says of the inputs, over what their names say.
@@ -31,6 +32,8 @@ pub struct Reading {
     /// Release 0.1 gave no number to a JSON value that lacks the records' path, so a run that goes
     /// on from its checkpoint cannot either.
     pub skips_values_without_records: bool,
+    /// Whether what would be a warning is refused.
+    pub is_strict: bool,
     pub layout: Layout,
     pub typing: Typing,
 }
@@ -46,8 +49,9 @@ pub struct Survey {
     pub columns: Columns,
     pub(super) nesting: xml::Nesting,
     pub(super) workbooks: SavedRows,
-    /// What the user should be told: titles and members that are skipped, cells that were tidied.
-    pub remarks: Vec<String>,
+    /// By the number of a member of XML whose root has mixed children: the name of its records.
+    pub(super) record_names: HashMap<usize, String>,
+    pub remarks: Remarks,
 }
 
 impl Survey {
@@ -57,7 +61,14 @@ impl Survey {
             reading,
             nesting: Default::default(),
             workbooks: Default::default(),
-            remarks: Vec::new(),
+            record_names: HashMap::new(),
+            remarks: Remarks::default(),
         }
+    }
+
+    /// A fresh survey, if this one has learned too late which elements are records.
+    pub fn again(&self) -> Option<Self> {
+        let record_names = self.record_names.clone();
+        (!record_names.is_empty()).then(|| Self { record_names, ..Self::new(self.reading.clone()) })
     }
 }

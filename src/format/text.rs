@@ -10,6 +10,12 @@ use encoding_rs::{Decoder, DecoderResult, Encoding, UTF_8};
 pub const NOT_UTF8: &str = "the text is not valid UTF-8 (or not valid in the encoding given); \
     name its encoding, as in -ENCODING windows-1252";
 
+pub fn encoding_named(name: &str) -> Option<&'static Encoding> {
+    // ASCII is read as the subset of UTF-8 that it is; the web's standard takes it for windows-1252.
+    let name = if name.eq_ignore_ascii_case("ascii") { "utf-8" } else { name };
+    Encoding::for_label_no_replacement(name.as_bytes())
+}
+
 /// Wraps `source` so that it gives UTF-8. Bytes that are wrong for their encoding come out as
 /// invalid UTF-8, never as replacement characters, so that the format's reader can name the line.
 pub fn to_utf8<'a>(

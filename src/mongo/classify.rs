@@ -60,7 +60,7 @@ const ABOUT_A_RECORD: &[&[i32]] = &[
     // A value or a field name that cannot be stored.
     &[2, 9, 14, 15, 22, 52, 53, 55, 56, 57],
     // An update that does not fit the stored document.
-    &[28, 40, 66],
+    &[28, 40, 66, 40400],
     // A document or a key that is too large.
     &[10003, 10334, 17280, 17419, 17420],
     // A shard key that is missing, is an array, or may not change.

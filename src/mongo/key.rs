@@ -28,6 +28,11 @@ impl Key {
         matches!(&self.0[..], [only] if &**only == "_id")
     }
 
+    /// Whether it has a name such as `Cust No.`, which no filter and no index can name.
+    pub fn is_literal(&self) -> bool {
+        self.0.iter().any(Path::has_dotted_name)
+    }
+
     pub fn values<'a>(&self, document: &'a [u8]) -> impl Iterator<Item = Option<Value<'a>>> {
         self.0.iter().map(|path| path.find(document))
     }

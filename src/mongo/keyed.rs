@@ -26,6 +26,13 @@ impl Writer<'_> {
         if method.mode == Mode::Insert {
             return self.insert(&batch.documents(), maybe_stored).await;
         }
+        if method.key.is_literal() {
+            return self.apply_by_literal_key(method, batch, keys, maybe_stored).await;
+        }
+        let all: Vec<_> = (0..batch.len()).collect();
+        if method.mode == Mode::Update {
+            return self.update(method, batch, keys, None, &all).await;
+        }
         if method.mode == Mode::Delete {
             return self.delete(method, batch, keys).await;
         }
@@ -41,7 +48,6 @@ impl Writer<'_> {
                 })
             })
             .collect();
-        let all: Vec<_> = (0..batch.len()).collect();
         // In any order, the new go first and the rest after them. Otherwise each run of one sort goes in turn.
         let (new, old): (Vec<_>, Vec<_>) = all.iter().partition(|index| is_new[**index]);
         let mut runs: Vec<Vec<usize>> = if self.order == Order::Any {
@@ -70,7 +76,7 @@ impl Writer<'_> {
 
     /// Inserts records whose key was absent. Returns those that must be upserted after all,
     /// since someone else has stored the key meanwhile.
-    async fn insert_new(
+    pub(super) async fn insert_new(
         &mut self,
         method: &Method,
         batch: &Documents,
@@ -101,6 +107,7 @@ impl Writer<'_> {
         done.counts.inserted = done.counts.inserted.saturating_sub(done.counts.upserted);
         let is_race = |(at, error): &mut (usize, crate::error::Error)| {
             self.order != Order::UntilRefusal
+                && !method.key.is_literal()
                 && keys[indexes[*at]].is_some()
                 && error.has_code(code::DUPLICATE_KEY)
         };

@@ -2,7 +2,12 @@
 
 use super::ids::IdSeed;
 use super::key::{Fingerprint, Key};
+use super::lookup::get_field;
+use super::query::stage;
 use super::write::Order;
+use crate::format::difference::{fields_of, leaves};
+use crate::format::json::OwnedValue;
+use crate::format::path;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value, kind};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -10,6 +15,8 @@ pub enum Mode {
     Insert,
     Upsert,
     Merge,
+    /// A merge that never inserts.
+    Update,
     Delete,
 }
 
@@ -20,8 +27,14 @@ impl Mode {
             Self::Insert => "Insert",
             Self::Upsert => "Upsert",
             Self::Merge => "Merge",
+            Self::Update => "Update",
             Self::Delete => "Delete",
         }
+    }
+
+    /// Whether a record with no match becomes a document.
+    pub fn inserts(self) -> bool {
+        !matches!(self, Self::Update | Self::Delete)
     }
 }
 
@@ -35,6 +48,8 @@ pub struct Method {
     /// False under a collation, where only the server knows which keys are equal.
     pub compares_keys: bool,
     pub key_is_unique: bool,
+    /// The columns such as `or.lower` that look like paths, and are names.
+    pub literal_names: Vec<String>,
 }
 
 impl Method {
@@ -46,6 +61,7 @@ impl Method {
             seed,
             compares_keys: true,
             key_is_unique: true,
+            literal_names: Vec::new(),
         }
     }
 
@@ -61,7 +77,7 @@ impl Method {
             Mode::Upsert | Mode::Merge if self.key.is_id() && raw::get(record, "_id").is_none() => {
                 Ok(None)
             }
-            Mode::Merge if !has_plain_paths(record) => {
+            Mode::Merge | Mode::Update if !has_names(record, &|name| self.is_literal(name)) => {
                 Err("a field name is empty, holds a dot or starts with $, so it cannot be merged"
                     .into())
             }
@@ -69,42 +85,52 @@ impl Method {
         }
     }
 
+    /// In JSON, `{"a.b": 1}` may be meant as a path, so only a name that cannot be one is merged.
+    fn is_literal(&self, name: &[u8]) -> bool {
+        let is_column = self.literal_names.iter().any(|column| column.as_bytes() == name);
+        is_column || str::from_utf8(name).is_ok_and(path::is_literal)
+    }
+
     /// `is_present` says that the key is known to be stored.
     pub(super) fn push_statement(&self, record: &[u8], is_present: bool, out: &mut Vec<u8>) {
-        let id = raw::get(record, "_id");
         raw::push_document(out, |out| {
             raw::put_document(out, "q", |filter| self.key.put_filter(record, filter));
-            match (self.mode, id) {
-                (Mode::Delete, _) => return raw::put_integer(out, "limit", 1),
-                (Mode::Merge, _) => {
-                    raw::put_document(out, "u", |update| put_merge(record, id, update))
-                }
-                (_, Some(_)) if self.key.is_id() => raw::put(out, "u", Value::document(record)),
-                (_, Some(id)) if !is_present => {
-                    // The record's `_id` counts only if there is no stored one.
-                    let literal = |value| raw::build(|out| raw::put(out, "$literal", value));
-                    let mut stored_id = Vec::new();
-                    raw::push_string(&mut stored_id, b"$_id");
-                    let new_id = literal(id);
-                    let either =
-                        [Value { kind: kind::STRING, bytes: &stored_id }, Value::document(&new_id)];
-                    let head = raw::build(|out| {
-                        raw::put_document(out, "_id", |out| raw::put_array(out, "$ifNull", either))
-                    });
-                    let body = raw::build(|out| put_without_id(record, out));
-                    let body = literal(Value::document(&body));
-                    let parts = [Value::document(&head), Value::document(&body)];
-                    let stage = raw::build(|out| {
-                        raw::put_document(out, "$replaceWith", |out| {
-                            raw::put_array(out, "$mergeObjects", parts)
-                        })
-                    });
-                    raw::put_array(out, "u", [Value::document(&stage)]);
-                }
-                _ => raw::put_document(out, "u", |update| put_without_id(record, update)),
+            let is_wanted = self.mode.inserts() && (self.key.is_id() || !is_present);
+            self.put_change(record, raw::get(record, "_id").filter(|_| is_wanted), out);
+            if self.mode.inserts() {
+                raw::put_bool(out, "upsert", true);
             }
-            raw::put_bool(out, "upsert", true);
         });
+    }
+
+    /// The same for a document that has been found, and that `filter` names.
+    pub(super) fn push_statement_for_stored(
+        &self,
+        record: &[u8],
+        filter: impl FnOnce(&mut Vec<u8>),
+        out: &mut Vec<u8>,
+    ) {
+        raw::push_document(out, |out| {
+            raw::put_document(out, "q", filter);
+            self.put_change(record, None, out);
+        });
+    }
+
+    /// `id` is the record's, which counts only if there is no stored one.
+    fn put_change(&self, record: &[u8], id: Option<Value>, out: &mut Vec<u8>) {
+        let body = || raw::build(|out| put_without_id(record, out));
+        match (self.mode, id) {
+            (Mode::Delete, _) => raw::put_integer(out, "limit", 1),
+            (Mode::Merge | Mode::Update, _) if has_names(record, &|_| false) => {
+                raw::put_document(out, "u", |update| put_merge(record, id, update))
+            }
+            (Mode::Merge | Mode::Update, _) => {
+                put_pipeline(id, &merged(OwnedValue::text("$$ROOT").view(), &body()), out)
+            }
+            (_, Some(_)) if self.key.is_id() => raw::put(out, "u", Value::document(record)),
+            (_, Some(_)) => put_pipeline(id, &literal(Value::document(&body())), out),
+            (_, None) => raw::put_document(out, "u", |update| put_without_id(record, update)),
+        }
     }
 }
 
@@ -114,39 +140,17 @@ pub fn put_without_id(record: &[u8], out: &mut Vec<u8>) {
         .for_each(|(name, value)| raw::put(out, name, value));
 }
 
-/// A subdocument that merges field by field. A DBRef is one value.
-fn fields_of(value: Value<'_>) -> Option<&[u8]> {
-    value
-        .as_document()
-        .filter(|document| raw::first_key(document).is_some_and(|first| first != b"$ref"))
-}
-
-fn has_plain_paths(document: &[u8]) -> bool {
+/// Whether `$set` can take every name for a step of a path, or it `is_literal`.
+fn has_names(document: &[u8], is_literal: &impl Fn(&[u8]) -> bool) -> bool {
     raw::elements(document).all(|(name, value)| {
         !name.is_empty()
-            && !name.contains(&b'.')
+            && (!name.contains(&b'.') || is_literal(name))
             && name[0] != b'$'
-            && fields_of(value).is_none_or(has_plain_paths)
+            && fields_of(value).is_none_or(|fields| has_names(fields, is_literal))
     })
 }
 
 fn put_merge(record: &[u8], id: Option<Value>, update: &mut Vec<u8>) {
-    fn leaves(document: &[u8], path: &mut Vec<u8>, visit: &mut impl FnMut(&[u8], Value)) {
-        let start = path.len();
-        for (name, value) in
-            raw::elements(document).filter(|(name, _)| start > 0 || *name != b"_id")
-        {
-            path.extend_from_slice(name);
-            match fields_of(value) {
-                Some(fields) => {
-                    path.push(b'.');
-                    leaves(fields, path, visit);
-                }
-                None => visit(path, value),
-            }
-            path.truncate(start);
-        }
-    }
     let mut empties = Vec::new();
     raw::put_document(update, "$set", |set| {
         leaves(record, &mut Vec::new(), &mut |path, value| {
@@ -164,4 +168,44 @@ fn put_merge(record: &[u8], id: Option<Value>, update: &mut Vec<u8>) {
     if let Some(id) = id {
         raw::put_document(update, "$setOnInsert", |set| raw::put(set, "_id", id));
     }
+}
+
+fn literal(value: Value) -> Vec<u8> {
+    raw::build(|out| raw::put(out, "$literal", value))
+}
+
+fn operator<'a>(name: &str, operands: impl IntoIterator<Item = Value<'a>>) -> Vec<u8> {
+    raw::build(|out| raw::put_array(out, name, operands))
+}
+
+/// An update that replaces the document with the expression `body`, and gives a new one `id`.
+fn put_pipeline(id: Option<Value>, body: &[u8], out: &mut Vec<u8>) {
+    let head = id.map_or(EMPTY_DOCUMENT.into(), |id| {
+        let either =
+            operator("$ifNull", [OwnedValue::text("$_id").view(), Value::document(&literal(id))]);
+        raw::build(|out| raw::put(out, "_id", Value::document(&either)))
+    });
+    let whole = operator("$mergeObjects", [&head, body].map(Value::document));
+    raw::put_array(out, "u", [Value::document(&stage("$replaceWith", &whole))]);
+}
+
+/// The expression for `stored` with the leaves of `record`, for names that `$set` would take for paths.
+fn merged(stored: Value, record: &[u8]) -> Vec<u8> {
+    let (mut values, mut subdocuments) = (Vec::new(), Vec::new());
+    for (name, value) in raw::elements(record) {
+        if fields_of(value).is_none() && value != Value::document(EMPTY_DOCUMENT) {
+            raw::put(&mut values, name, value);
+            continue;
+        }
+        let inner = merged(Value::document(&get_field(name, stored)), value.bytes);
+        subdocuments.push(raw::build(|pair| {
+            raw::put_document(pair, "k", |key| raw::put_string(key, "$literal", name));
+            raw::put(pair, "v", Value::document(&inner));
+        }));
+    }
+    let values = literal(Value::document(&raw::build(|out| out.extend(values))));
+    let mut pairs = Vec::new();
+    raw::push_array(&mut pairs, subdocuments.iter().map(|pair| Value::document(pair)));
+    let subdocuments = operator("$arrayToObject", [Value { kind: kind::ARRAY, bytes: &pairs }]);
+    operator("$mergeObjects", [stored, Value::document(&values), Value::document(&subdocuments)])
 }

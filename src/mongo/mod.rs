@@ -11,6 +11,8 @@ pub mod insert;
 pub mod key;
 mod keyed;
 pub mod listen;
+mod literal_key;
+pub mod lookup;
 pub mod method;
 pub mod query;
 pub mod scan;

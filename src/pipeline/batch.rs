@@ -8,11 +8,14 @@ use crate::error::{Error, Result};
 use crate::format::documents::{Documents, Origin};
 use crate::format::raw;
 use crate::format::record::{Body, Record};
+use crate::runtime::trace::redact;
 
 /// The file, collection or stream that the next records come from.
 #[derive(Clone)]
 pub struct File {
     pub name: Arc<str>,
+    /// How much of the name is the folder that the file is in.
+    pub folder_length: usize,
     /// The number of the next record, if it does not follow from the record before.
     pub first_number: Option<u64>,
     /// A stage for this file alone, which runs before the others.
@@ -21,7 +24,7 @@ pub struct File {
 
 impl File {
     pub fn named(name: Arc<str>) -> Self {
-        Self { name, first_number: None, stage: None }
+        Self { name, folder_length: 0, first_number: None, stage: None }
     }
 }
 
@@ -114,7 +117,9 @@ impl<'a> Builder<'a> {
 
     /// Must come before the first record.
     pub fn enter(&mut self, file: File) {
-        self.stages = file.stage.iter().chain(self.common).cloned().collect();
+        let name = &file.name[file.folder_length..];
+        let common = self.common.iter().map(|it| it.for_source(name).unwrap_or_else(|| it.clone()));
+        self.stages = file.stage.iter().cloned().chain(common).collect();
         self.batch.files.push((self.batch.records(), file));
     }
 
@@ -143,6 +148,8 @@ impl<'a> Builder<'a> {
                 }
             },
         };
+        // It has not been through the stages, and so is not masked.
+        let body = if redact::is_masking() { Body::Withheld } else { body };
         self.batch.rejects.push(self.batch.reject(origin, cause, body));
     }
 
@@ -165,6 +172,10 @@ impl<'a> Builder<'a> {
                 .try_for_each(|document| stage.apply(document, output))?;
             self.buffers.swap(0, 1);
         }
-        Ok(())
+        let limit = raw::MAX_DOCUMENT_BYTES.max(document.len());
+        match raw::documents(&self.buffers[0]).any(|shaped| shaped.len() > limit) {
+            true => Err(Error::input(raw::Invalid::TooBig.to_string())),
+            false => Ok(()),
+        }
     }
 }

@@ -19,8 +19,8 @@ pub use summary::{Count, Summary};
 pub use tracker::{Job, OnReject, Saved, Tracker};
 
 use crate::error::Result;
+use crate::format::FieldChanges;
 use crate::format::documents::Documents;
-use crate::format::path::Path;
 use crate::mongo::write::Counts;
 
 pub trait Source {
@@ -62,10 +62,13 @@ pub trait Stage: Send + Sync {
     /// Appends the documents that `document` becomes, end to end. An error rejects it.
     fn apply(&self, document: &[u8], out: &mut Vec<u8>) -> Result<()>;
 
-    /// The paths that it takes out, which a table must have and need not type.
-    fn removes(&self) -> &[Path] {
-        &[]
+    /// What takes its place for the records of the file or collection of this name.
+    fn for_source(&self, _name: &str) -> Option<Arc<dyn Stage>> {
+        None
     }
+
+    /// Adds what it does to the names of fields.
+    fn describe(&self, _: &mut FieldChanges) {}
 
     /// What the user should be told once the input has ended.
     fn warnings(&self) -> Vec<String> {
@@ -74,6 +77,12 @@ pub trait Stage: Send + Sync {
 }
 
 pub type Stages = Vec<Arc<dyn Stage>>;
+
+pub fn changes_of(stages: &[Arc<dyn Stage>]) -> FieldChanges {
+    let mut changes = FieldChanges::default();
+    stages.iter().for_each(|stage| stage.describe(&mut changes));
+    changes
+}
 
 /// The part of a sink's work that runs on the workers, before records have their numbers. It may
 /// reject documents. If the run then leaves some out, it is called again on the rest.
@@ -95,6 +104,16 @@ pub trait Sink {
     /// Writes what it has held back, once the whole input has been written.
     async fn flush(&mut self) -> Result<Ack> {
         Ok(Ack::default())
+    }
+
+    /// Whether now is a good time for one of the regular saves of the checkpoint.
+    fn may_sync(&self) -> bool {
+        true
+    }
+
+    /// Whether the checkpoint must be saved before this batch is written.
+    fn needs_sync_before(&self, _: &Self::Encoded) -> bool {
+        false
     }
 
     /// Makes all that it has acknowledged durable, for a checkpoint. A file returns its length.

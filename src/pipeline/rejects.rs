@@ -81,10 +81,15 @@ impl Rejects {
         outcome.map_err(|error| error.with_kind(Kind::Local))
     }
 
-    pub fn add(&mut self, rejects: &[Reject]) -> Result<()> {
-        for reject in rejects.iter().take(SHOWN.saturating_sub(self.count) as usize) {
+    /// Tells the user of those that are among the run's first, after so many `earlier` ones.
+    pub fn show(rejects: &[Reject], earlier: u64) {
+        for reject in rejects.iter().take(SHOWN.saturating_sub(earlier) as usize) {
             trace::error(format_args!("rejected: {:.600}", reject.error().message));
         }
+    }
+
+    pub fn add(&mut self, rejects: &[Reject]) -> Result<()> {
+        Self::show(rejects, self.count);
         self.count += rejects.len() as u64;
         let appended = self.append(rejects);
         self.failed(appended)

@@ -149,6 +149,9 @@ async fn write_all<P, K: Sink>(
                 if batch.documents.is_empty() {
                     return Ok(Write::Done(Ack::default()));
                 }
+                if sink.needs_sync_before(&encoded) {
+                    tracker.save_after(sink).await?;
+                }
                 tracker.announce().await?;
                 sink.write(batch, encoded).await
             };

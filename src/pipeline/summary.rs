@@ -36,7 +36,7 @@ pub enum Count {
     Inserted,
     Read,
     Loaded,
-    /// Deletes that found nothing.
+    /// Deletes and updates that found nothing.
     Skipped,
     Rejected,
     Files,

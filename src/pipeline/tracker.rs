@@ -212,7 +212,11 @@ impl<'a, P, J: Job<P>> Tracker<'a, P, J> {
         let (time, read) = self.last_save;
         let is_due =
             time.elapsed() >= J::SAVE_EVERY || self.saved.summary.read > read + SAVE_AFTER_RECORDS;
-        if is_due && self.store.is_some() { self.save_after(sink).await } else { Ok(()) }
+        if is_due && self.store.is_some() && sink.may_sync() {
+            self.save_after(sink).await
+        } else {
+            Ok(())
+        }
     }
 
     async fn pass(&mut self, batch: Sent<P>, answer: Result<Ack>) -> Result<()> {

@@ -77,6 +77,14 @@ impl CollectionSink {
     }
 }
 
+/// The record's key, if it is written by one. Fails with the reason to reject it.
+pub(super) fn check_record(method: &Method, record: &[u8]) -> Result<Option<Fingerprint>> {
+    if record.len() + ID_BYTES > MAX_DOCUMENT_BYTES && raw::get(record, "_id").is_none() {
+        return Err(Error::input(Invalid::TooBig.to_string()));
+    }
+    method.check(record).map_err(Error::input)
+}
+
 pub(super) async fn check_same(
     session: &mut Session,
     namespace: &Namespace,
@@ -103,12 +111,7 @@ impl Sink for CollectionSink {
             batch.retain(|document| {
                 let key = match checks_records {
                     false => is_keyed.then(|| method.key.fingerprint(document).ok()).flatten(),
-                    true if document.len() + ID_BYTES > MAX_DOCUMENT_BYTES
-                        && raw::get(document, "_id").is_none() =>
-                    {
-                        return Err(Error::input(Invalid::TooBig.to_string()));
-                    }
-                    true => method.check(document).map_err(Error::input)?,
+                    true => check_record(&method, document)?,
                 };
                 keys.extend(is_keyed.then_some(key));
                 Ok(())

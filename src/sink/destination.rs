@@ -2,12 +2,13 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::CollectionSink;
 use super::collection::{FEW_RECORDS, Replaced, TEMPORARY_INDEX, check_same};
+use super::{CollectionSink, Preview};
 use crate::checkpoint::{Identity, Store};
-use crate::error::{Error, Kind, Result};
-use crate::format::raw::EMPTY_DOCUMENT;
-use crate::format::table::column::StoredTypes;
+use crate::error::{Error, Kind, Result, plural};
+use crate::format::path::{self, Path};
+use crate::format::raw::{self, EMPTY_DOCUMENT};
+use crate::format::table::column::{Columns, StoredTypes};
 use crate::mongo::catalog::{self, Collection};
 use crate::mongo::ids::IdSeed;
 use crate::mongo::key::Key;
@@ -19,6 +20,9 @@ use crate::pipeline::{Job, Tracker};
 
 /// Above this many documents, a scan for each record takes minutes.
 const LARGE: u64 = 10_000;
+
+/// The same for a scan for each batch.
+const HUGE: u64 = 1_000_000;
 
 pub struct WriteOptions {
     pub namespace: Namespace,
@@ -60,6 +64,8 @@ pub struct Destination<'a> {
     /// What tells that collection from another of its name, if it is staged or has a checkpoint.
     instance: Option<Vec<String>>,
     indexes: Vec<Vec<u8>>,
+    key: Key,
+    literal_names: Vec<String>,
     key_is_unique: bool,
     lacks_index: bool,
 }
@@ -79,9 +85,7 @@ impl<'a> Destination<'a> {
                     "{namespace} is a view, which takes no records, or a time series, which takes only inserts"
                 )));
             }
-            None if options.mode == Mode::Delete => {
-                drop(catalog::require(session, namespace).await?)
-            }
+            None if !options.mode.inserts() => drop(catalog::require(session, namespace).await?),
             _ => {}
         }
         let has_other_key = is_keyed && !key.is_id();
@@ -90,7 +94,9 @@ impl<'a> Destination<'a> {
         } else {
             Vec::new()
         };
-        let lacks_index = has_other_key && !indexes.iter().any(|index| indexes::serves(index, key));
+        let lacks_index = has_other_key
+            && !key.is_literal()
+            && !indexes.iter().any(|index| indexes::serves(index, key));
         if lacks_index
             && found.is_some()
             && !options.creates_index
@@ -114,6 +120,8 @@ impl<'a> Destination<'a> {
             namespace: namespace.clone(),
             found,
             indexes,
+            key: key.clone(),
+            literal_names: Vec::new(),
             key_is_unique,
             lacks_index,
             options,
@@ -123,6 +131,107 @@ impl<'a> Destination<'a> {
 
     pub fn exists(&self) -> bool {
         self.found.is_some()
+    }
+
+    /// Learns which names with dots the tables have, and refuses a key of such a name where it cannot work.
+    pub async fn adopt_names(&mut self, session: &mut Session, columns: &Columns) -> Result<()> {
+        let literal = columns.names().filter(|it| columns.is_literal(it) && !path::is_literal(it));
+        self.literal_names = literal.map(str::to_owned).collect();
+        for path in &mut self.key.0 {
+            if self.literal_names.iter().any(|name| **name == **path) {
+                *path = Path::literal(path);
+            }
+        }
+        if !self.key.is_literal() {
+            return Ok(());
+        }
+        self.lacks_index = false;
+        let namespace = &self.options.namespace;
+        let cause = match &self.found {
+            _ if self.options.creates_index => "no index can be made on it".into(),
+            Some(found) if !found.is_known_to_lack_collation() => {
+                format!("{namespace} may have a collation")
+            }
+            Some(_)
+                if !self.options.replaces
+                    && catalog::estimate_count(session, namespace).await? > HUGE =>
+            {
+                format!("each batch would scan all of {namespace}")
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::usage(format!("the key has a dot in its name, and {cause}"))
+            .then("--rename gives the field a name without one"))
+    }
+
+    /// Whether records may meet stored documents.
+    pub fn keeps_documents(&self) -> bool {
+        self.exists() && !self.options.replaces
+    }
+
+    fn method(&self, seed: IdSeed) -> Method {
+        let WriteOptions { mode, order, .. } = *self.options;
+        Method {
+            mode,
+            key: self.key.clone(),
+            order,
+            seed,
+            compares_keys: mode == Mode::Insert
+                || self.found.as_ref().is_none_or(Collection::is_known_to_lack_collation),
+            key_is_unique: self.key_is_unique,
+            literal_names: self.literal_names.clone(),
+        }
+    }
+
+    pub fn preview<'s>(&self, session: &'s mut Session) -> Preview<'s> {
+        // A time series takes any `_id` again.
+        let has_keys =
+            self.keeps_documents() && !self.found.as_ref().is_some_and(Collection::is_time_series);
+        Preview::new(
+            session,
+            has_keys.then(|| self.namespace.clone()),
+            self.method(IdSeed::random()),
+        )
+    }
+
+    /// What a preview does not show.
+    pub async fn caveats(&self, session: &mut Session) -> Result<Vec<String>> {
+        let (Some(found), namespace) = (&self.found, &self.namespace) else {
+            return Ok(Vec::new());
+        };
+        let mut caveats = Vec::new();
+        if self.options.replaces {
+            let count = plural(catalog::estimate_count(session, namespace).await?, "document");
+            caveats.push(format!("it would drop the {count} of {namespace}"));
+        }
+        let is_other_unique = |index: &Vec<u8>| {
+            raw::get(index, "unique").is_some_and(raw::Value::is_true)
+                && !indexes::makes_unique(index, &self.key)
+        };
+        let indexes = indexes::list(session, namespace).await?;
+        if indexes.iter().any(is_other_unique) || raw::get(found.options(), "validator").is_some() {
+            caveats.push(format!(
+                "the validator or the unique indexes of {namespace} may reject more"
+            ));
+        }
+        Ok(caveats)
+    }
+
+    /// Makes the index of `-CREATEINDEX`.
+    pub async fn create_wanted_index(&mut self, session: &mut Session) -> Result<()> {
+        if self.lacks_index && self.options.creates_index {
+            indexes::create(session, &self.namespace, &[indexes::on(&self.key.0, None)]).await?;
+        }
+        Ok(())
+    }
+
+    pub fn check_not_emptied(&self, records: u64) -> Result<()> {
+        if records == 0 && self.options.replaces && !self.options.allows_empty {
+            return Err(Error::input(
+                "there are no records; -ALLOWEMPTY lets -DROP empty the collection",
+            ));
+        }
+        Ok(())
     }
 
     /// Finds the collection that has the records of earlier tries, or makes the one for the first.
@@ -182,19 +291,9 @@ impl<'a> Destination<'a> {
         session: &mut Session,
         tracker: &Tracking<'_>,
     ) -> Result<CollectionSink> {
-        let WriteOptions { mode, ref key, order, threads, creates_index, .. } = *self.options;
-        if self.lacks_index && creates_index {
-            indexes::create(session, &self.namespace, &[indexes::on(&key.0, None)]).await?;
-        }
-        let method = Method {
-            mode,
-            key: key.clone(),
-            order,
-            seed: tracker.saved.job.seed,
-            compares_keys: mode == Mode::Insert
-                || self.found.as_ref().is_none_or(Collection::is_known_to_lack_collation),
-            key_is_unique: self.key_is_unique,
-        };
+        let WriteOptions { threads, creates_index, .. } = *self.options;
+        self.create_wanted_index(session).await?;
+        let method = self.method(tracker.saved.job.seed);
         let mut sink = CollectionSink::new(&session.server, &self.namespace, method, threads);
         (sink.maybe_stored_below, sink.lacks_index) =
             (tracker.saved.sent, self.lacks_index && !creates_index);
@@ -222,11 +321,7 @@ impl<'a> Destination<'a> {
         self.drop_temporary_index(session, tracker.saved.summary.read).await?;
         if self.namespace != options.namespace {
             tracker.verdict()?;
-            if tracker.saved.summary.read == 0 && !options.allows_empty {
-                return Err(Error::input(
-                    "there are no records; -ALLOWEMPTY lets -DROP empty the collection",
-                ));
-            }
+            self.check_not_emptied(tracker.saved.summary.read)?;
             if Self::check(session, options).await?.definition() != self.definition() {
                 return Err(Error::usage(format!(
                     "the options or indexes of {} have changed during the import, and -DROP would lose that",

@@ -44,7 +44,7 @@ impl Delivery {
         Body::Document(self.shaped(event, &mut Vec::new()).to_vec())
     }
 
-    fn encode(self, batch: &mut Batch) -> Vec<u8> {
+    pub(super) fn encode(self, batch: &mut Batch) -> Vec<u8> {
         let (mut body, mut buffer) = (Vec::with_capacity(2 * batch.documents.size()), Vec::new());
         let earlier_rejects = batch.rejects.len();
         body.extend(self.burst.map(|_| b'['));

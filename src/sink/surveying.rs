@@ -32,6 +32,13 @@ pub async fn survey(
     Ok(surveying.schema)
 }
 
+/// The number of records that `source` gives, rejected ones too.
+pub async fn count(source: impl Source, stages: &[Arc<dyn Stage>]) -> Result<u64> {
+    let mut tracker = Tracker::of(());
+    pipeline::run(source, stages, &mut Discard, &mut tracker).await?;
+    Ok(tracker.summary().read)
+}
+
 impl<K: Sink> Sink for Surveying<K> {
     type Encoded = (K::Encoded, Schema);
 

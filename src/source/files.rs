@@ -1,16 +1,18 @@
 //! Files as a source. One thread reads them and cuts out records, which the workers decode.
 
+use std::cell::RefCell;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use tokio::runtime::Handle;
 
-use super::{Input, Passes};
+use super::{Input, MaskedPaths, Passes};
 use crate::error::{Error, IoContext, Result};
 use crate::format::documents::{Documents, FULL_BYTES, FULL_RECORDS, Origin};
 use crate::format::record::{Body, Record, Records, Undecoded};
-use crate::format::{Member, Reading, Survey, dump};
-use crate::pipeline::{Builder, Chunk, Feed, File, Source, Stages};
+use crate::format::rejects::REJECTS;
+use crate::format::{Member, Reading, Survey, dump, raw};
+use crate::pipeline::{self, Builder, Chunk, Feed, File, Source, Stage, Stages};
 use crate::runtime::task::off_thread;
 use crate::runtime::trace;
 use crate::storage::Location;
@@ -23,7 +25,8 @@ pub struct Files {
 }
 
 impl Files {
-    pub async fn open(&self, passes: Passes) -> Result<Vec<Input>> {
+    pub async fn open(&self, passes: Passes, stages: &Stages) -> Result<Vec<Input>> {
+        let passes = if MaskedPaths::of(stages).are_all_seen() { passes } else { Passes::Several };
         let (locations, kind) = (self.locations.clone(), self.reading.kind);
         let open =
             move |location: Location| Input::new(location.clone(), location.name(), kind, passes);
@@ -35,14 +38,41 @@ impl Files {
 pub struct Inputs {
     list: Vec<Input>,
     pub survey: Arc<Survey>,
+    /// So that only one of several passes warns of an empty file.
+    has_been_read: AtomicBool,
 }
 
 impl Inputs {
     /// Chooses the types of tables and XML, and finds what can be refused before anything is written.
     pub fn survey(list: Vec<Input>, mut reading: Reading, stages: &Stages) -> Result<Self> {
-        reading.typing.removed = stages.iter().flat_map(|stage| stage.removes()).cloned().collect();
-        let (mut survey, mut number, mut has_only_columns) = (Survey::new(reading), 0, true);
-        for input in &list {
+        reading.typing.changes = pipeline::changes_of(stages);
+        let mut survey = Survey::new(reading);
+        let has_only_columns = Self::first_pass(&list, &mut survey)?;
+        if let Some(again) = survey.again() {
+            survey = again;
+            Self::first_pass(&list, &mut survey)?;
+        }
+        let Survey { columns, remarks, reading, .. } = &mut survey;
+        let decided = columns.decide(remarks).and_then(|()| {
+            let all = 0..if has_only_columns { columns.names().count() } else { 0 };
+            columns.check_changes(all)
+        });
+        match (decided, &list[..]) {
+            (Err(error), [only]) => return Err(error.at(&only.name)),
+            (decided, _) => decided?,
+        }
+        if reading.is_strict && !remarks.warnings.is_empty() {
+            return Err(
+                Error::input(remarks.warnings.join("\n")).then("-STRICT refuses any such doubt")
+            );
+        }
+        Ok(Self { list, survey: survey.into(), has_been_read: false.into() })
+    }
+
+    /// Returns whether all the inputs are tables or XML.
+    fn first_pass(list: &[Input], survey: &mut Survey) -> Result<bool> {
+        let (mut number, mut has_only_columns) = (0, true);
+        for input in list {
             if input.is_stream() {
                 (number, has_only_columns) = (number + 1, false);
                 continue;
@@ -50,26 +80,46 @@ impl Inputs {
             let first = number;
             let skipped = input.members(|member| {
                 number += 1;
-                has_only_columns &= member.format.is_untyped;
+                has_only_columns &= member.format.is_untyped && *member.format != REJECTS;
                 survey.columns.enter(&member.name);
-                (member.format.survey)(Member { number: number - 1, ..member }, &mut survey)
+                (member.format.survey)(Member { number: number - 1, ..member }, survey)
             })?;
             if let Some(name) = skipped.first().filter(|_| number == first) {
                 return Err(Error::input(format!(
                     "{name}: its name tells no format; give -FORMAT"
                 )));
             }
-            let remark = |name| format!("{name} is skipped, since its name tells no format");
-            survey.remarks.extend(skipped.into_iter().map(remark));
+            for name in skipped {
+                survey.remarks.note(format!("{name} is skipped, since its name tells no format"));
+            }
         }
-        let decided = survey.columns.decide().and_then(|remarks| {
-            survey.remarks.extend(remarks);
-            if has_only_columns { survey.columns.check_removed() } else { Ok(()) }
-        });
-        match (decided, &list[..]) {
-            (Err(error), [only]) => Err(error.at(&only.name)),
-            (decided, _) => decided.map(|()| Self { list, survey: survey.into() }),
+        Ok(has_only_columns)
+    }
+
+    /// Fails if no record has a path that is to be masked. `stage_of` gives a member's own stage.
+    pub fn check_masks(
+        &self,
+        stages: &Stages,
+        stage_of: impl Fn(&Member) -> Option<Arc<dyn Stage>>,
+    ) -> Result<()> {
+        let (mut masked, stage) = (MaskedPaths::of(stages), RefCell::new(None::<Arc<dyn Stage>>));
+        if masked.are_all_seen() {
+            return Ok(());
         }
+        let mut look = |_, record: Record| {
+            let (Record::Document(document), mut shaped) = (record, Vec::new()) else {
+                return Ok(());
+            };
+            let documents = match &*stage.borrow() {
+                Some(stage) => stage.apply(document, &mut shaped).map_or(&[][..], |()| &shaped),
+                None => document,
+            };
+            raw::documents(documents).for_each(|document| masked.look_at(document));
+            // There is no need to read on.
+            if masked.are_all_seen() { Err(Error::interrupted()) } else { Ok(()) }
+        };
+        let read = self.read(&mut look, |_, _, member| *stage.borrow_mut() = stage_of(member));
+        if masked.are_all_seen() { Ok(()) } else { read.and_then(|()| masked.verdict()) }
     }
 
     /// The same beside the network thread. It tells the user what it has found.
@@ -79,8 +129,12 @@ impl Inputs {
         stages: &Stages,
     ) -> Result<Arc<Self>> {
         let stages = stages.clone();
-        let inputs = off_thread(move || Self::survey(list, reading, &stages)).await?;
-        inputs.survey.remarks.iter().for_each(trace::note);
+        let inputs = off_thread(move || {
+            let inputs = Self::survey(list, reading, &stages)?;
+            inputs.check_masks(&stages, |_| None).map(|()| inputs)
+        });
+        let inputs = inputs.await?;
+        inputs.survey.remarks.report();
         if let Some(types) = inputs.survey.columns.describe() {
             trace::note(format_args!("column types: {types}"));
         }
@@ -207,12 +261,26 @@ impl Reader {
         file_of: impl Fn(&Member) -> File,
     ) -> Result<()> {
         let mut first_number = Some(first);
+        let (warns, mut last) = (!inputs.has_been_read.swap(true, Relaxed), None);
+        let leave = |last: Option<(String, u64)>, reader: &Self| {
+            if let Some((name, _)) = last.filter(|(_, before)| warns && *before == reader.count) {
+                trace::warn(format_args!("{name} has no records"));
+            }
+        };
         inputs.read(self, |reader, input, member| {
+            leave(last.replace((member.name.clone(), reader.count)), reader);
             if !reader.progress.as_ref().is_some_and(|(_, it)| Arc::ptr_eq(it, &input.position)) {
                 reader.progress = Some((reader.position().unwrap_or(0), input.position.clone()));
             }
-            reader.enter(File { first_number: first_number.take(), ..file_of(member) });
-        })
+            let folder_length = input.name.rfind(std::path::is_separator).map_or(0, |it| it + 1);
+            reader.enter(File {
+                first_number: first_number.take(),
+                folder_length,
+                ..file_of(member)
+            });
+        })?;
+        leave(last, self);
+        Ok(())
     }
 
     fn position(&self) -> Option<u64> {

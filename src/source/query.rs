@@ -27,6 +27,11 @@ pub struct QuerySource<'a> {
 const REPLY_BYTES: usize = 32 * 1024 * 1024;
 
 impl<'a> QuerySource<'a> {
+    /// Takes smaller chunks where the stages make many documents of one.
+    pub fn for_shaping(self, multiplies: bool) -> Self {
+        Self { chunk_bytes: self.chunk_bytes / if multiplies { 16 } else { 1 }, ..self }
+    }
+
     pub fn new(session: Session, namespace: &'a Namespace, query: Query) -> Self {
         Self {
             session,

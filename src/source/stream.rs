@@ -4,7 +4,7 @@ use std::ops::ControlFlow;
 use std::time::{Duration, Instant};
 
 use crate::error::Result;
-use crate::format::documents::{Documents, FULL_BYTES, FULL_RECORDS};
+use crate::format::documents::{Documents, FULL_RECORDS};
 use crate::mongo::changes::{Changes, ClusterTime, Page, Position};
 use crate::pipeline::{Chunk, Feed, Source};
 use crate::runtime::trace;
@@ -14,6 +14,8 @@ use crate::runtime::trace;
 pub struct StreamLimits {
     pub quantity: Option<u64>,
     pub idle_limit: Option<Duration>,
+    /// Whether it ends at the time when the run began.
+    pub is_once: bool,
     /// Whether it goes on after a drop or rename.
     pub keeps_alive: bool,
 }
@@ -25,6 +27,8 @@ pub struct StreamSource {
     pub present: ClusterTime,
     /// The events in each chunk, if they are handed over in calls.
     pub events_per_call: Option<usize>,
+    /// Else their size.
+    pub chunk_bytes: usize,
 }
 
 pub enum EventsPassed {
@@ -38,19 +42,24 @@ impl Source for StreamSource {
     type Position = EventsPassed;
 
     async fn feed(self, feed: Feed<EventsPassed>) -> Result<()> {
-        let Self { changes, limits, present, events_per_call } = self;
+        let Self { changes, limits, present, events_per_call, chunk_bytes } = self;
         let (records, bytes) =
-            events_per_call.map_or((FULL_RECORDS, FULL_BYTES), |it| (it, usize::MAX));
+            events_per_call.map_or((FULL_RECORDS, chunk_bytes), |it| (it, usize::MAX));
         let (name, mut left) = ("the stream".into(), limits.quantity.unwrap_or(u64::MAX));
         let mut quiet_since = Some(Instant::now());
         let take = async |Page { mut events, end, is_invalidated }| {
             let is_quiet = events.is_empty() && !is_invalidated && end.time() >= Some(present);
+            let is_late =
+                |event: &[u8]| Position::after(event).and_then(|it| it.time()) > Some(present);
+            let has_late = limits.is_once && events.last().is_some_and(is_late);
+            let is_done = limits.is_once && (is_quiet || end.time() > Some(present));
+            events.retain(|event, _| !has_late || !is_late(event));
             events.retain(|_, _| left.checked_sub(1).map(|less| left = less).is_some());
             for events in events.split(records, bytes) {
                 quiet_since = None;
                 feed.send(Chunk::of(&name, events.clone(), EventsPassed::Events(events))).await?;
             }
-            if left == 0 {
+            if left == 0 || has_late {
                 return Ok(ControlFlow::Break(()));
             }
             feed.send(Chunk::of(&name, Documents::default(), EventsPassed::Quiet(end))).await?;
@@ -66,7 +75,7 @@ impl Source for StreamSource {
                 feed.drain().await?;
                 ends = quiet_since.get_or_insert_with(Instant::now).elapsed() >= limit;
             }
-            Ok(if ends { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
+            Ok(if ends || is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         };
         changes.forward(take).await
     }

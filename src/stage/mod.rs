@@ -1,15 +1,27 @@
 //! The ways to reshape documents between a source and a sink.
 
+mod mask;
 mod omit;
+pub mod pick;
+mod rename;
 pub mod selection;
+mod set;
+mod unwind;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
-use crate::error::Result;
+pub use mask::MaskKey;
+
+use crate::error::{Error, Result};
+use crate::format::path::Path;
 use crate::pipeline::{Stage, Stages};
 
-/// Each is a flag of `export`, `import`, `ingest` and `load`. They run in this order.
-pub const STAGES: &[StageFlag] = &[omit::FLAG];
+/// Each is a flag of `export`, `import`, `ingest` and `load`. They run in this order, so every
+/// path but those of the last two names a field as the source has it.
+pub const STAGES: &[StageFlag] =
+    &[mask::FLAG, omit::FLAG, unwind::FLAG, rename::FLAG, set::FLAG, set::SOURCE_FLAG];
 
 pub struct StageFlag {
     /// In lower case, with no dashes before it.
@@ -20,7 +32,7 @@ pub struct StageFlag {
 }
 
 /// Makes a stage of its flag's values, of which there is at least one.
-type Build = fn(&[&str]) -> Result<Arc<dyn Stage>>;
+type Build = fn(&[&str], &mut Shaping) -> Result<Arc<dyn Stage>>;
 
 /// The stages of one command line.
 #[derive(Default)]
@@ -28,4 +40,66 @@ pub struct Shaping {
     pub stages: Stages,
     /// Their flags and values, which a resumed run must repeat.
     pub settings: String,
+    /// That of the user's file.
+    pub mask_key: Option<MaskKey>,
+    /// Whether another run would give other results.
+    pub has_random_key: bool,
+    /// Whether one document may become many.
+    pub multiplies: bool,
+}
+
+impl Shaping {
+    /// Refuses a random key in a run that another may have to finish.
+    pub fn check_resumable(&self, run: &str) -> Result<()> {
+        if !self.has_random_key {
+            return Ok(());
+        }
+        Err(Error::usage(format!(
+            "{run} needs --mask-key-file, or the part after a restart would be masked with another key"
+        )))
+    }
+}
+
+/// Which of a flag's paths some record has had.
+struct Sightings {
+    flag: &'static str,
+    /// Each path, and whether a record has had it or the user has been warned.
+    paths: Vec<(Path, AtomicBool)>,
+}
+
+impl Sightings {
+    fn of(flag: &'static str, paths: &[Path]) -> Self {
+        Self { flag, paths: paths.iter().map(|path| (path.clone(), false.into())).collect() }
+    }
+
+    #[inline]
+    fn note(&self, path: usize) {
+        // Workers that only read the flag can share its line of the cache.
+        if !self.paths[path].1.load(Relaxed) {
+            self.paths[path].1.store(true, Relaxed);
+        }
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        let unused = self.paths.iter().filter(|(_, is_settled)| !is_settled.swap(true, Relaxed));
+        unused
+            .map(|(path, _)| format!("no record has {path}, which --{} names", self.flag))
+            .collect()
+    }
+}
+
+#[cfg(test)]
+fn applied(flag: &StageFlag, values: &[&str], json: &str) -> Result<String, String> {
+    use crate::format::json::{Dialect, Style, Writer, parse_value};
+
+    let key = Some(MaskKey::new(b"0123456789abcdef").unwrap());
+    let stage = (flag.build)(values, &mut Shaping { mask_key: key, ..Shaping::default() });
+    let (document, mut out) = (parse_value(json, Dialect::Data).unwrap(), Vec::new());
+    stage.and_then(|it| it.apply(&document.bytes, &mut out)).map_err(|error| error.message)?;
+    let mut text = Vec::new();
+    for document in crate::format::raw::documents(&out) {
+        bson::RawDocument::from_bytes(document).and_then(bson::Document::try_from).unwrap();
+        Writer::new(Style::Relaxed).document(document, &mut text).unwrap();
+    }
+    Ok(String::from_utf8(text).unwrap().replace('"', ""))
 }

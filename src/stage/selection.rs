@@ -13,6 +13,7 @@ use crate::format::table::moment::{Order, Pattern};
 use crate::format::table::number::Point;
 use crate::format::table::row::{Cell, Mark};
 use crate::pipeline::Stage;
+use crate::runtime::trace::redact;
 
 /// A CSV header, a column number, a JSONPath or an XPath.
 #[derive(Clone, Debug)]
@@ -124,10 +125,11 @@ impl Field {
         if let (Type::Date(pattern), None) = (&target, order) {
             let [first, second] = [Order::DayFirst, Order::MonthFirst]
                 .map(|order| spelling.moment(cell, pattern.as_ref(), order));
-            if first != second || first.is_some_and(|moment| moment.has_short_year) {
+            let is_free = pattern.is_none() && spelling.date_pattern.is_none();
+            if first != second || is_free && first.is_some_and(|moment| moment.has_short_year) {
                 return Err(format!(
                     "{} in {} can be read in several ways; give a culture or an indexFormat",
-                    describe(value),
+                    redact::unless_masking(describe(value)),
                     self.written
                 ));
             }
@@ -137,11 +139,17 @@ impl Field {
             point: spelling.culture.map_or(Point::Dot, |culture| culture.point),
             order: order.unwrap_or(Order::DayFirst),
             is_stated: true,
+            unit: None,
         };
         let start = out.len();
         raw::put_key(out, kind::NULL, key);
         out[start] = conversion.push(cell, spelling, &mut String::new(), out).ok_or_else(|| {
-            format!("{} in {} is no {}", describe(value), self.written, conversion.target)
+            format!(
+                "{} in {} is no {}",
+                redact::unless_masking(describe(value)),
+                self.written,
+                conversion.target
+            )
         })?;
         Ok(())
     }

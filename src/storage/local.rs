@@ -5,7 +5,7 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use tempfile::NamedTempFile;
+use tempfile::{NamedTempFile, TempPath};
 
 use super::{Location, Output, Seekable, Storage};
 use crate::error::{Error, Result};
@@ -133,23 +133,19 @@ pub fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     tempfile::Builder::new().prefix(".mongopipe-").suffix(".tmp").tempfile_in(folder_of(path))
 }
 
-/// Puts `file` in the place of `path`, so that a power cut leaves one or the other whole.
-fn replace(path: &Path, file: NamedTempFile) -> io::Result<()> {
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    sync_folder_of(path)
-}
-
 /// Writes a small private file so that it is never seen in part.
 pub fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut file = temporary_beside(path)?;
     file.write_all(bytes)?;
-    replace(path, file)
+    file.as_file().sync_all()?;
+    Finished { file: file.into_temp_path(), path: path.to_owned(), may_overwrite: true }
+        .put_in_place()
 }
 
 /// A file of the user's that is written under another name, and takes its place only when it is whole.
-struct Replacement {
+pub(super) struct Replacement {
     path: PathBuf,
+    may_overwrite: bool,
     /// Made at the first write, so that a kill before that leaves nothing behind.
     file: Option<NamedTempFile>,
 }
@@ -159,9 +155,25 @@ impl Replacement {
         std::fs::create_dir_all(folder_of(path))?;
         // Through a link, so that the link stays.
         let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
-        let mut replacement = Self { path, file: None };
+        let mut replacement = Self { path, may_overwrite: true, file: None };
         // Tried now, so that a wrong path does not wait for the end.
         replacement.take_file().map(|_| replacement)
+    }
+
+    /// For a path that is free, and must still be so in the end.
+    pub fn of_nothing(path: &Path) -> io::Result<Self> {
+        Ok(Self { may_overwrite: false, ..Self::start(path)? })
+    }
+
+    /// Makes it durable and closes it, so that thousands can wait for their place.
+    pub fn finish(mut self) -> io::Result<Finished> {
+        let file = self.take_file()?;
+        file.as_file().sync_all()?;
+        Ok(Finished {
+            file: file.into_temp_path(),
+            path: self.path,
+            may_overwrite: self.may_overwrite,
+        })
     }
 
     fn take_file(&mut self) -> io::Result<NamedTempFile> {
@@ -179,6 +191,22 @@ impl Replacement {
     }
 }
 
+pub(super) struct Finished {
+    file: TempPath,
+    path: PathBuf,
+    may_overwrite: bool,
+}
+
+impl Finished {
+    pub fn put_in_place(self) -> io::Result<()> {
+        match self.may_overwrite {
+            true => self.file.persist(&self.path)?,
+            false => self.file.persist_noclobber(&self.path)?,
+        }
+        sync_folder_of(&self.path)
+    }
+}
+
 impl Write for Replacement {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let file = self.take_file()?;
@@ -191,9 +219,8 @@ impl Write for Replacement {
 }
 
 impl Output for Replacement {
-    fn commit(mut self: Box<Self>) -> io::Result<()> {
-        let file = self.take_file()?;
-        replace(&self.path, file)
+    fn commit(self: Box<Self>) -> io::Result<()> {
+        self.finish()?.put_in_place()
     }
 
     fn commit_file(mut self: Box<Self>, path: &Path) -> io::Result<()> {

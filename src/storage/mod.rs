@@ -2,6 +2,8 @@
 
 pub mod archive;
 pub mod local;
+pub mod sealed;
+pub mod series;
 pub mod standard;
 pub mod temporary;
 
@@ -52,6 +54,11 @@ pub trait Output: Write + Send {
     fn commit_file(mut self: Box<Self>, path: &Path) -> io::Result<()> {
         io::copy(&mut std::fs::File::open(path)?, &mut self)?;
         self.commit().and_then(|()| std::fs::remove_file(path))
+    }
+
+    /// Ends one of several files, and starts the next.
+    fn next_part(&mut self) -> io::Result<()> {
+        Err(io::ErrorKind::Unsupported.into())
     }
 
     /// Makes what has been written outlast a power cut, and returns its length.

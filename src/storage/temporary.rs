@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tempfile::SpooledTempFile;
 
+use super::sealed::Sealed;
 use super::{Location, Output, Seekable, Storage};
 use crate::error::{IoContext, Result};
 
@@ -17,28 +18,30 @@ pub fn spooled() -> SpooledTempFile {
     SpooledTempFile::new(IN_MEMORY)
 }
 
+/// A temporary file for what is not masked yet.
+pub type Scratch = Sealed<File>;
+
+pub fn scratch() -> io::Result<Scratch> {
+    let failed = |error| io::Error::other(format!("cannot {USING_IT}: {error}"));
+    tempfile::tempfile().map(Sealed::new).map_err(failed)
+}
+
 /// A file of what `source` gives, ready to be read.
-pub fn copy_of(mut source: impl Read) -> io::Result<File> {
-    let mut file = tempfile::tempfile()
-        .map_err(|error| io::Error::other(format!("cannot {USING_IT}: {error}")))?;
-    io::copy(&mut source, &mut file)?;
+pub fn copy_of(source: impl Read) -> io::Result<Scratch> {
+    let mut file = scratch()?;
+    io::copy(&mut io::BufReader::with_capacity(128 * 1024, source), &mut file)?;
     file.rewind().map(|()| file)
 }
 
 /// It has one reader or writer at a time.
-pub struct Temporary(pub File);
+pub struct Temporary(pub Scratch);
 
 impl Temporary {
-    /// An empty one, and the output that fills it.
+    /// An empty one for documents that have passed the stages, and the output that fills it.
     pub fn start() -> Result<(Location, Box<dyn Output>)> {
-        let file = Self(tempfile::tempfile().cannot(USING_IT)?);
-        let output = file.create().cannot(USING_IT)?;
-        Ok((Arc::new(file), output))
-    }
-
-    fn rewound(&self) -> io::Result<Box<File>> {
-        let mut file = self.0.try_clone()?;
-        file.rewind().map(|()| file.into())
+        let file = tempfile::tempfile().cannot(USING_IT)?;
+        let output = file.try_clone().cannot(USING_IT)?;
+        Ok((Arc::new(Self(Sealed::open(file))), Box::new(output)))
     }
 }
 
@@ -48,14 +51,14 @@ impl Storage for Temporary {
     }
 
     fn open(&self) -> io::Result<Box<dyn Read + Send>> {
-        Ok(self.rewound()?)
+        Ok(Box::new(self.0.rewound()?))
     }
 
     fn open_seekable(&self) -> io::Result<Option<Box<dyn Seekable>>> {
-        Ok(Some(self.rewound()?))
+        Ok(Some(Box::new(self.0.rewound()?)))
     }
 
     fn create(&self) -> io::Result<Box<dyn Output>> {
-        Ok(self.rewound()?)
+        Err(io::ErrorKind::Unsupported.into())
     }
 }

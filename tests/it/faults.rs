@@ -3,7 +3,6 @@
 use crate::support::secured::{PASSWORD, secured};
 use crate::support::*;
 
-const INGEST: &str = "ingest -INPUTDIRECTORY in -OUTPUTDIRECTORY out -SETTLETIME 0 -ONCE";
 /// No file may grow, as on a full disk.
 const FULL_DISK: &str = "trap '' XFSZ; ulimit -f 0;";
 

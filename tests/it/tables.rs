@@ -50,6 +50,9 @@ fn the_same_table_saved_in_many_ways() {
         dates("\"Dec 25, 2024\"", "2-Jan-2024"),
         dates("2024-12-25 01:00:00+01", "2024/01/02"),
         german.clone(),
+        format!("Account:\t1\n\nSlope: 30\n{CLEAN}"),
+        format!("# {CLEAN}"),
+        german.replace("25.12.2024", "25.12.2024 00:00").replace("Zoë", ";;;;;\nZoë"),
         quoted,
     ];
     for text in texts {
@@ -92,83 +95,35 @@ fn the_same_table_saved_in_many_ways() {
 
 /// The clean table below a title, from column B on, with its dates as styled serial numbers.
 fn workbook() -> Vec<u8> {
-    let text = |text: &str| format!(r#"t="inlineStr"><is><t>{text}</t></is>"#);
-    let value = |attributes: &str, value: &str| format!("{attributes}><v>{value}</v>");
-    let rows = [
-        vec![text("Sales")],
-        CLEAN.lines().next().unwrap().split(',').map(text).collect(),
-        vec![
-            text("Ada"),
-            text("00731"),
-            value("", "1"),
-            value("", "1234.5"),
-            value(r#"t="b""#, "1"),
-            value(r#"s="1""#, "45651"),
+    workbook::of(&[(
+        "Data",
+        &[
+            "",
+            "|Sales",
+            "|name|zip|qty|price|paid|day",
+            "|Ada|'00731|1|1234.5|TRUE|45651@date",
+            "|Zoë|10115|2500|-0.25|FALSE|45293@date",
         ],
-        vec![
-            text("Zoë"),
-            value("", "10115"),
-            value("", "2500"),
-            value("", "-0.25"),
-            value(r#"t="b""#, "0"),
-            value(r#"s="1""#, "45293"),
-        ],
-    ];
-    let row = |(cells, line): (&Vec<String>, i32)| {
-        format!(
-            r#"<row r="{line}">{}</row>"#,
-            cells
-                .iter()
-                .zip('B'..)
-                .map(|(cell, column)| format!(r#"<c r="{column}{line}" {cell}</c>"#))
-                .collect::<String>()
-        )
-    };
-    let sheet = format!(
-        "<worksheet><sheetData>{}</sheetData></worksheet>",
-        rows.iter().zip(2..).map(row).collect::<String>()
-    );
-    let relation = |kind: &str, target: &str| {
-        format!(
-            r#"<Relationships><Relationship Id="rId1" Type="http://schemas.openxmlformats.org/officeDocument/2006/relationships/{kind}" Target="{target}"/></Relationships>"#
-        )
-    };
-    zip_of(&[
-        ("_rels/.rels", relation("officeDocument", "xl/workbook.xml").as_bytes()),
-        ("xl/workbook.xml", br#"<workbook xmlns:r="http://schemas.openxmlformats.org/officeDocument/2006/relationships"><sheets><sheet name="Data" sheetId="1" r:id="rId1"/></sheets></workbook>"#),
-        ("xl/_rels/workbook.xml.rels", relation("worksheet", "worksheets/sheet1.xml").as_bytes()),
-        ("xl/styles.xml", br#"<styleSheet><cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs></styleSheet>"#),
-        ("xl/worksheets/sheet1.xml", sheet.as_bytes()),
-    ])
+    )])
 }
 
 #[test]
-fn what_is_ambiguous_is_refused_before_any_write() {
+fn a_table_with_no_sure_header_is_refused_before_any_write() {
     let p = place();
     for (text, cause) in [
-        ("a,day\nx,03/04/2024\ny,05/06/2024\n", "-DATEFORMAT"),
-        ("a,day\nx,25/12/24\n", "century"),
-        ("a,day\nx,25/12/2024\ny,12/25/2024\n", "line 3"),
-        ("a;n\nx;1,234\ny;5,678\n", "-CULTURE"),
-        ("a;n\n1,5;1.234\n", "-CULTURE"),
-        ("a;n\nx;1,5\ny;2.5\n", "line 2"),
-        ("id,n\n1,5\n2,6\nSum,11\n", "\"Sum\" on line 4"),
-        ("a,n\nx,5\ny,6\nTotal,11\n", "line 4"),
-        ("a,n\n,kg\nx,5\ny,6\n", "\"kg\" on line 2"),
         ("x,5\ny,6\n", "-FIELDS"),
-        ("a;n\nx;1.234\ny;980\n", "-CULTURE"),
-        ("a,day\nx,25.01.24\n", "dd.MM.yy"),
         ("Account,Checking\nCurrency,EUR\n\nDate,Amount\n2024-01-01,5\n", "line 1 or line 4"),
         ("a,b\nx,y,z\np,q,r\n", "-SKIPROWS"),
-        ("a,b,a\n1,2,3\n", "both named a"),
+        ("id,n\n1,5\n2,6\n\na,b,c,d\n1,2,3,4\n5,6,7,8\n", "line 1 or line 5"),
     ] {
         import(&p, "t.csv", text, "").fails(4, cause);
         assert_eq!(p.count("c"), 0);
     }
     import(&p, "t.csv", b"a,b\nx,y\nx,\xE9\n", "").fails(4, "line 3").says("-ENCODING");
     import(&p, "t.xml", b"<t>\n<r>\xE9</r></t>", "").fails(4, "line 2").says("-ENCODING");
-    import(&p, "t.csv", "a,d\nx,25.01.24\n", "-DATEFORMAT dd/MM/yy").fails(4, "not written as");
-    import(&p, "t.csv", "a,n\nx,1.5\n", "-CULTURE de-DE").fails(4, "not written as");
+    import(&p, "t.csv", "a,d\nx,25.01.24\n", "-DATEFORMAT dd/MM/yy -STRICT")
+        .fails(4, "not written as");
+    import(&p, "t.csv", "a,n\nx,1.5\n", "-CULTURE de-DE -STRICT").fails(4, "not written as");
     import(&p, "t.csv", "a,b\n1,2\n", "-COLUMNTYPES bb=int").fails(2, "nearest is b");
     import(&p, "t.csv", "a,".repeat(20_000), "").fails(4, "16384 columns");
 }
@@ -296,6 +251,6 @@ fn xml_keeps_its_structure() {
         .fails(4, "entity")
         .hides("s3cret");
     import(&p, "t.xml", "<t><o><a>1</a></o><o>", "").fails(4, "cut off");
-    import(&p, "t.xml", "<t><title>x</title><o><a>1</a></o></t>", "").fails(4, "-RECORDS //o");
+    import(&p, "t.xml", "<t><title>x</title><o><a>1</a></o></t>", "").fails(4, "-RECORDS //");
     import(&p, "t.xml", "<a>".repeat(500), "").fails(4, "deeper");
 }

@@ -319,3 +319,69 @@ fn kills_and_a_step_down_lose_nothing() {
     }
     assert_eq!(next, written);
 }
+
+/// The events in all the files of the folder `out`, in the order of their names.
+fn events_in_files(p: &Place) -> Vec<i64> {
+    ids(&p.sh("LC_ALL=C; for file in out/*; do gzip -dcf $file; done").ok().stdout)
+}
+
+#[test]
+fn once_and_out_make_an_incremental_export() {
+    let p = place();
+    let nightly = "watch -C c --once --out 'out/changes-{date}.jsonl.gz'";
+    p.run(nightly).ok().says("no file was written");
+    p.fill(3);
+    p.run(nightly).ok().says(".jsonl.gz: 3 events");
+    p.delete("c", doc! { "_id": 1 });
+    p.run(nightly).ok().says(".jsonl.gz: 1 event");
+    p.run(nightly).ok().says("no file was written");
+    assert_eq!(events_in_files(&p), [0, 1, 2, 1]);
+    p.run("watch -C c --out x.csv").fails(2, "JSON Lines");
+}
+
+#[test]
+fn once_ends_while_writes_go_on() {
+    let (p, is_done) = (place(), AtomicBool::new(false));
+    mark(&p, "-C c");
+    let (mut seen, mut written) = (Vec::new(), 0);
+    std::thread::scope(|scope| {
+        let _stop = OnDrop(|| is_done.store(true, Ordering::Relaxed));
+        scope.spawn(|| {
+            while !is_done.load(Ordering::Relaxed) {
+                p.insert("c", (written..written + 20).map(|id| doc! { "_id": id as i32 }));
+                written += 20;
+            }
+        });
+        for _ in 0..5 {
+            let before = p.count("c");
+            seen.extend(ids(&p.run("watch -C c --once -CHECKPOINT k").ok().stdout));
+            assert!(seen.len() as u64 >= before);
+        }
+    });
+    seen.extend(ids(&p.run("watch -C c --once -CHECKPOINT k").ok().stdout));
+    assert!(seen.into_iter().eq(0..written));
+}
+
+#[test]
+fn the_checkpoint_passes_only_whole_files() {
+    let p = place();
+    mark(&p, "-C c");
+    p.fill(20_000);
+    let line = "watch -C c --once -CHECKPOINT k --out 'out/{n}.jsonl'";
+    let position = || json_lines(&p.read("k"))[0]["state"]["position"]["after"].to_string();
+    let before = position();
+    assert_ne!(before, "null");
+    p.sh(&format!("trap '' XFSZ; ulimit -f 1000; mongopipe {line}")).exits(1);
+    assert!(position() == before && std::fs::read_dir(p.path("out")).unwrap().count() == 0);
+    p.kill_until_done(&format!("{line} --max-size 200K"), 30).ok();
+    let mut events = events_in_files(&p);
+    // A kill between a file and its checkpoint repeats that file.
+    let mut highest = -1;
+    events.retain(|id| {
+        let is_new = *id > highest;
+        highest = highest.max(*id);
+        is_new
+    });
+    assert!(events.into_iter().eq(0..20_000));
+    p.sh("find out -name '*.jsonl' -size +200k").prints("");
+}

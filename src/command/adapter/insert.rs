@@ -33,9 +33,9 @@ pub fn upserting_by(key: &Key) -> Method {
         mode: Mode::Upsert,
         key: key.clone(),
         order: Order::UntilRefusal,
-        seed: IdSeed::random(),
         compares_keys: false,
         key_is_unique: false,
+        ..Method::inserting(IdSeed::random())
     }
 }
 

@@ -11,6 +11,8 @@ use super::Ingest;
 use crate::checkpoint::new_run_id;
 use crate::error::{Error, IoContext, Kind, Result, plural};
 use crate::folder::{Claim, Claimed};
+use crate::format::Member;
+use crate::format::table::Quotes;
 use crate::format::table::column::StoredTypes;
 use crate::format::xml::XML;
 use crate::mongo::classify::code;
@@ -197,6 +199,10 @@ fn read(
     let mut reading = ingest.reading.clone();
     reading.typing.stored.clone_from(&recipe.stored_types);
     reading.skips_values_without_records = !recipe.numbers_every_value;
+    // Release 0.1 took every quote, and the ids of its claim follow from the rows that it found so.
+    if !recipe.numbers_every_value {
+        reading.layout.quotes = Quotes::Always;
+    }
     let input =
         Input::new(local::prefix(path, *length), name.into(), reading.kind, Passes::Several);
     let input = input.map_err(|error| error.with_kind(Kind::Input))?;
@@ -209,19 +215,21 @@ fn read(
         inputs.check()?;
     }
     let survey = &inputs.survey;
-    survey.remarks.iter().for_each(trace::note);
     let selections = ingest.selection.as_ref().map(|selection| {
         let (spelling, arrival) = (survey.columns.spelling(), recipe.seed.made_at());
         [selection.for_xml(), selection.clone()]
             .map(|it| Arc::new(Readings::new(it, spelling.clone(), arrival)))
     });
+    let stage_of = |member: &Member| {
+        selections.as_ref().map(|both| both[usize::from(*member.format != XML)].clone() as _)
+    };
+    inputs.check_masks(&ingest.stages, stage_of).map_err(|error| error.at(name))?;
+    survey.remarks.report();
     if selections.is_none() {
         survey.columns.teach(&mut recipe.stored_types);
     }
     reader.read(&inputs, (*index as u64) << FILE_SHIFT, |member| File {
-        stage: selections
-            .as_ref()
-            .map(|both| both[usize::from(*member.format != XML)].clone() as _),
+        stage: stage_of(member),
         ..File::named(member.name.as_str().into())
     })?;
     Ok(selections)

@@ -2,6 +2,7 @@
 
 use crate::format::raw::Invalid;
 use crate::format::text::NOT_UTF8;
+use crate::runtime::trace::redact;
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Problem {
@@ -60,7 +61,8 @@ impl Fault {
             .trim_matches(['\u{FFFD}', ' ', '\r', '\t'])
             .replace(char::is_control, " ");
         let Position { line, column } = origin.after(&text[..at]);
-        SyntaxError { problem: self.problem, line, column, excerpt }
+        let error = SyntaxError { problem: self.problem, line, column, excerpt };
+        if redact::is_masking() { error.without_excerpt() } else { error }
     }
 }
 

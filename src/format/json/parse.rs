@@ -31,6 +31,12 @@ pub struct OwnedValue {
 }
 
 impl OwnedValue {
+    pub fn text(text: &str) -> Self {
+        let mut bytes = Vec::new();
+        raw::push_string(&mut bytes, text.as_bytes());
+        Self { kind: kind::STRING, bytes }
+    }
+
     /// `what` names it in the error.
     pub fn into_document(self, what: &str) -> crate::error::Result<Vec<u8>> {
         if self.kind != kind::DOCUMENT {

@@ -17,6 +17,7 @@ pub static JSON: Format = Format {
     name: "json",
     extensions: &["json"],
     is_untyped: false,
+    is_binary: false,
     survey: |member, survey| open(member, &survey.reading).map(drop),
     read,
     encoder: Some(|writing| JsonEncoder::for_file(writing, Layout::Array)),

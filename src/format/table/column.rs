@@ -1,15 +1,16 @@
-//! The columns of all the files of a run. A type belongs to a column, and is decided on all of its rows.
+//! The columns of all the files of a run: their names, and what the user and the target say of them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use super::convert::{self, Blanks, Conversion, Spelling, Type};
-use super::evidence::{Evidence, Example, Spot};
+use super::convert::{Spelling, Type};
+use super::evidence::{Marks, Spot};
 use super::number::Point;
-use super::row::{Cell, MAX_COLUMNS, Mark, too_many_columns};
+use super::row::{Cell, MAX_COLUMNS, too_many_columns};
+use super::typing::{Column, Scratch, Stated};
 use crate::error::{Error, Result, plural, suggestion};
-use crate::format::path::Path;
-use crate::format::raw::{self, kind};
+use crate::format::path::{self, Path};
+use crate::format::{FieldChanges, Remarks};
 
 /// The type of each field that the target holds in one type.
 pub type StoredTypes = BTreeMap<String, Type>;
@@ -21,23 +22,12 @@ pub struct Typing {
     pub stated: Vec<(String, Option<Type>)>,
     /// Whether a stated name may be missing from the files.
     pub stated_is_optional: bool,
+    /// The same as `stated` for the types that the target needs, by the names that it gets.
+    pub required: Vec<(String, Option<Type>)>,
     pub stored: StoredTypes,
     /// Whether the stored documents are about to be replaced, so that cells need not fit their types.
     pub replaces_stored: bool,
-    /// What a stage takes out again, so that its cells need no type.
-    pub removed: Vec<Path>,
-}
-
-pub struct Column {
-    pub name: String,
-    stated: Option<Type>,
-    stored: Option<Type>,
-    /// The first cell that is not of the stored type.
-    misfit: Option<Example>,
-    evidence: Evidence,
-    /// Text cells that lose spaces, and that lose the `'` before a formula.
-    tidied: [u64; 2],
-    conversion: Conversion,
+    pub changes: FieldChanges,
 }
 
 pub struct Columns {
@@ -46,15 +36,32 @@ pub struct Columns {
     by_name: HashMap<String, usize>,
     /// The stored fields by their names in lower case.
     stored_names: HashMap<String, String>,
+    /// Where some table has values and no name.
+    pub(super) unnamed_places: BTreeSet<usize>,
+    /// Columns such as `or` that are filled beside `or.lower`, so that this cannot nest in them.
+    filled_parents: HashSet<String>,
     file: Arc<str>,
     /// Set for a file of semicolons, which spreadsheets use where the comma is the decimal mark.
     pub may_have_decimal_commas: bool,
-    scratch: (String, Vec<u8>),
+    has_comma_separators: bool,
+    scratch: Scratch,
 }
 
 /// A stated name means a column in any letter case, and with `_` for `.`, as SQL spells it.
 fn folded(name: &str) -> String {
     name.to_lowercase().replace('.', "_")
+}
+
+/// The entry for exactly `name`, else that for it in any spelling.
+fn type_among(types: &[(String, Option<Type>)], name: &str) -> Option<Option<Type>> {
+    let exact = types.iter().find(|(stated, _)| stated == name);
+    let found = exact.or_else(|| types.iter().find(|(stated, _)| folded(stated) == folded(name)));
+    found.map(|(_, stated)| stated.clone())
+}
+
+/// `a` and `a.b`, for `a.b.c`.
+fn parents(name: &str) -> impl Iterator<Item = &str> {
+    name.match_indices('.').map(|(dot, _)| &name[..dot])
 }
 
 impl Columns {
@@ -66,15 +73,24 @@ impl Columns {
             list: Vec::new(),
             by_name: HashMap::new(),
             stored_names,
+            unnamed_places: BTreeSet::new(),
+            filled_parents: HashSet::new(),
             file: "".into(),
             may_have_decimal_commas: false,
-            scratch: Default::default(),
+            has_comma_separators: false,
+            scratch: Scratch::default(),
         }
     }
 
     /// Names the file that the next cells are from.
     pub fn enter(&mut self, file: &str) {
-        self.file = file.into();
+        (self.file, self.scratch) = (file.into(), Scratch::default());
+    }
+
+    /// `None` for a table of one column.
+    pub(super) fn note_separator(&mut self, separator: Option<u8>) {
+        self.may_have_decimal_commas |= separator == Some(b';');
+        self.has_comma_separators |= matches!(separator, None | Some(b','));
     }
 
     pub fn spelling(&self) -> &Spelling {
@@ -83,7 +99,9 @@ impl Columns {
 
     /// `name` as the target spells it, if it differs only in letter case.
     pub fn as_stored<'a>(&'a self, name: &'a str) -> &'a str {
-        let is_free = self.typing.replaces_stored || self.typing.stored.contains_key(name);
+        let Typing { replaces_stored, stored, changes, .. } = &self.typing;
+        let is_named_by_stage = changes.named().any(|(path, _)| path.covers(name));
+        let is_free = *replaces_stored || stored.contains_key(name) || is_named_by_stage;
         self.stored_names
             .get(&name.to_lowercase())
             .filter(|_| !is_free)
@@ -98,6 +116,30 @@ impl Columns {
         self.list.iter().map(|column| column.name.as_str())
     }
 
+    /// The names that the columns have after the stages.
+    pub fn final_names(&self) -> impl Iterator<Item = String> {
+        let changes = &self.typing.changes;
+        self.names().filter(|name| !changes.omits(name)).map(|name| changes.final_name(name))
+    }
+
+    /// Whether the dots in a column's name are part of it.
+    pub fn is_literal(&self, name: &str) -> bool {
+        path::is_literal(name) || parents(name).any(|it| self.filled_parents.contains(it))
+    }
+
+    /// The pairs among `columns`, by their indexes there, of which the second would nest in the first.
+    pub(super) fn nested_pairs(&self, columns: &[usize]) -> Vec<(usize, usize)> {
+        let names = || columns.iter().map(|column| self.list[*column].name.as_str());
+        let indexes: HashMap<_, _> = names().zip(0..).collect();
+        let nesting = names().enumerate().filter(|(_, name)| !path::is_literal(name));
+        let pairs = nesting.flat_map(|(inner, name)| parents(name).map(move |it| (it, inner)));
+        pairs.filter_map(|(parent, inner)| Some((*indexes.get(parent)?, inner))).collect()
+    }
+
+    pub(super) fn keep_dots_inside(&mut self, column: usize) {
+        self.filled_parents.insert(self.list[column].name.clone());
+    }
+
     /// The column's number; it is added if it is new. `in_header` is a type that the file itself states.
     pub fn add(&mut self, name: &str, in_header: Option<Type>) -> Result<usize> {
         if let Some(known) = self.find(name) {
@@ -106,92 +148,67 @@ impl Columns {
         if self.list.len() == MAX_COLUMNS {
             return Err(too_many_columns());
         }
-        let stated_for = |name: &str| {
-            self.typing.stated.iter().find(|(stated, _)| folded(stated) == folded(name))
+        let Typing { stated, required, stored, changes, .. } = &self.typing;
+        let (final_name, is_masked) = (changes.final_name(name), changes.masks(name));
+        let by_user = |name| Some(type_among(stated, name)?.map(Stated::ByUser));
+        let by_target =
+            |name| Some(type_among(required, name).filter(|_| !is_masked)?.map(Stated::ByTarget));
+        let stated = [by_user(name), by_target(&final_name), by_user("*"), by_target("*")];
+        let stated =
+            stated.into_iter().flatten().next().or(in_header.map(|it| Some(Stated::ByUser(it))));
+        let stored = stored.get(&final_name).filter(|_| stated.is_none());
+        // A mask keeps only these types, so the others say nothing of the column.
+        let stored = stored.filter(|it| !is_masked || matches!(it, Type::ObjectId | Type::Uuid));
+        let stated = match stated.flatten() {
+            _ if changes.omits(name) => Some(Stated::ByUser(Type::Text)),
+            None if is_masked && stored.is_none() => Some(Stated::ByUser(Type::Masked)),
+            stated => stated,
         };
-        let stated = stated_for(name).or_else(|| stated_for("*")).map(|(_, stated)| stated.clone());
-        let stated = if self.is_removed(name) { Some(Some(Type::Text)) } else { stated };
-        let stored = self
-            .typing
-            .stored
-            .get(name)
-            .filter(|_| stated.is_none() && in_header.is_none())
-            .cloned();
         self.by_name.insert(name.to_owned(), self.list.len());
-        self.list.push(Column {
-            name: name.to_owned(),
-            stated: stated.unwrap_or(in_header),
-            stored,
-            misfit: None,
-            evidence: Evidence::default(),
-            tidied: [0; 2],
-            conversion: Conversion::TEXT,
-        });
+        self.list.push(Column::new(name, stated, stored.cloned()));
         Ok(self.list.len() - 1)
     }
 
-    fn is_removed(&self, name: &str) -> bool {
-        self.typing.removed.iter().any(|path| path.covers(name))
-    }
-
-    /// Fails if a path that is to be removed is no column. Its misspelled column would stay.
-    pub fn check_removed(&self) -> Result<()> {
-        let is_column = |path: &&Path| {
-            // A column of JSON may have the path inside it.
-            let holds = |it: &Column| {
-                it.conversion.target != Type::Text && Path::dotted(&it.name).covers(path)
-            };
-            self.list.iter().any(|column| path.covers(&column.name) || holds(column))
+    /// Fails if a stage names a path that is none of `columns`. The misspelled one would stay as it is.
+    pub fn check_changes(&self, columns: impl Iterator<Item = usize>) -> Result<()> {
+        let columns: Vec<_> = columns.map(|column| &self.list[column]).collect();
+        let is_column = |path: &Path| {
+            let holds = |it: &Column| it.may_be_json() && Path::dotted(&it.name).covers(path);
+            columns.iter().any(|column| path.covers(&column.name) || holds(column))
         };
-        match self.typing.removed.iter().find(|path| !self.list.is_empty() && !is_column(path)) {
-            Some(path) => Err(Error::usage(format!(
-                "there is no column {path} to leave out{}",
-                suggestion(path, self.names())
+        let mut named = self.typing.changes.named();
+        match named.find(|(path, _)| !columns.is_empty() && !is_column(path)) {
+            Some((path, change)) => Err(Error::usage(format!(
+                "there is no column {path} to {change}{}",
+                suggestion(path, columns.iter().map(|column| column.name.as_str()))
             ))),
             None => Ok(()),
         }
     }
 
-    pub fn is_stated(&self, column: usize) -> bool {
-        self.list[column].stated.is_some()
+    /// Fails if a masked name is in a header twice, and its second column would pass in the clear.
+    pub(super) fn check_numbered(&self, numbered: &[(String, String)]) -> Result<()> {
+        let changes = &self.typing.changes;
+        let is_hidden = |name| changes.masks(name) || changes.omits(name);
+        match numbered.iter().find(|(name, new)| changes.masks(name) && !is_hidden(new)) {
+            Some((name, new)) => Err(Error::usage(format!(
+                "two columns are named {name}; mask or omit the second too, as {new}"
+            ))),
+            None => Ok(()),
+        }
     }
 
     #[inline]
     pub fn observe(&mut self, column: usize, cell: Cell, line: u64) {
-        let Column { stated, stored, misfit, evidence, tidied, .. } = &mut self.list[column];
-        let text = cell.trimmed();
-        if text.is_empty() {
-            return;
-        }
-        tidied[0] += u64::from(cell.mark == Mark::Bare && text.len() < cell.raw.len());
-        tidied[1] += u64::from(convert::has_guard(text));
-        let known = stated.as_ref().or(stored.as_ref());
-        if known.map_or(evidence.is_surely_text(), |known| *known == Type::Text)
-            || convert::is_placeholder(text)
-        {
-            return;
-        }
-        let (spot, spelling) = (Spot { file: &self.file, line }, &self.typing.spelling);
-        evidence.add(cell, spot, spelling, &mut self.scratch.0);
-        // The cells alone would make these text, so each is tried.
-        if let (Some(target @ (Type::ObjectId | Type::Uuid | Type::Bool)), None) = (stored, &misfit)
-        {
-            self.scratch.1.clear();
-            let conversion = Conversion { target: target.clone(), ..Conversion::TEXT };
-            if conversion.push(cell, spelling, &mut self.scratch.0, &mut self.scratch.1).is_none() {
-                *misfit = Some(Example::new(spot, text));
-            }
-        }
+        let spot = Spot { file: &self.file, line };
+        self.list[column].observe(column, cell, spot, &self.typing.spelling, &mut self.scratch);
     }
 
-    /// Chooses the types. Returns what the user should be told.
-    pub fn decide(&mut self) -> Result<Vec<String>> {
-        for (name, _) in self
-            .typing
-            .stated
-            .iter()
-            .filter(|(name, _)| name != "*" && !self.typing.stated_is_optional)
-        {
+    /// Chooses the types, and adds what the user should be told.
+    pub fn decide(&mut self, remarks: &mut Remarks) -> Result<()> {
+        self.scratch = Scratch::default();
+        let Typing { stated, stated_is_optional, spelling, replaces_stored, .. } = &self.typing;
+        for (name, _) in stated.iter().filter(|(name, _)| name != "*" && !stated_is_optional) {
             let is_column = self.names().any(|column| folded(column) == folded(name));
             if !is_column && !self.list.is_empty() {
                 let near = suggestion(name, self.names());
@@ -200,58 +217,57 @@ impl Columns {
                 )));
             }
         }
-        let shows = |point| self.list.iter().any(|column| column.evidence.point() == Some(point));
-        let commas_elsewhere =
-            shows(Point::Comma) || (self.may_have_decimal_commas && !shows(Point::Dot));
-        let mut tidied = [0; 2];
+        let shows = |point| self.list.iter().any(|column| column.point() == Some(point));
+        let marks = Marks {
+            suggest_decimal_commas: shows(Point::Comma)
+                || (self.may_have_decimal_commas && !shows(Point::Dot)),
+            suggest_lists: self.has_comma_separators && spelling.culture.is_none(),
+        };
         for column in &mut self.list {
-            let name = &column.name;
-            let target = column.target(self.typing.replaces_stored).map_err(|cause| {
-                Error::input(format!("the column {name} {cause}")).then(format_args!("Fix the file, or state a type: -COLUMNTYPES '{name}=string' keeps every cell as text, and another type rejects the rows that do not fit it"))
-            })?;
-            if target == Type::Text && !self.typing.spelling.raw_text {
-                tidied = [tidied[0] + column.tidied[0], tidied[1] + column.tidied[1]];
-            }
-            column.conversion = column
-                .evidence
-                .settle(target, column.stated.is_some(), commas_elsewhere)
-                .map_err(|cause| Error::input(format!("the column {name} {cause}")))?;
+            column.decide(marks, spelling, *replaces_stored, remarks)?;
         }
-        let changes = tidied
-            .into_iter()
-            .zip(["the spaces around it", "the ' that kept a spreadsheet from running it"])
-            .filter(|(count, _)| *count > 0);
-        Ok(changes
-            .map(|(count, what)| {
-                format!("in {}, text loses {what}; -RAWTEXT keeps it", plural(count, "cell"))
-            })
-            .collect())
+        let changes = [
+            "text loses the spaces around it; -RAWTEXT keeps them",
+            "text loses the ' that kept a spreadsheet from running it; -RAWTEXT keeps it",
+            "a spreadsheet's error, such as #DIV/0!, is taken for empty",
+            "n/a, NULL, - or the like is taken for empty",
+        ];
+        let kept = self.list.iter().filter(|column| !self.typing.changes.omits(&column.name));
+        let counts: Vec<_> = kept.map(|column| column.changed_cells(spelling)).collect();
+        for (index, change) in changes.into_iter().enumerate() {
+            if let count @ 1.. = counts.iter().map(|counts| counts[index]).sum() {
+                remarks.note(format!("in {}, {change}", plural(count, "cell")));
+            }
+        }
+        Ok(())
     }
 
     /// Adds the chosen types to those that later files must match.
     pub fn teach(&self, stored: &mut StoredTypes) {
-        for column in self
-            .list
-            .iter()
-            .filter(|column| !column.evidence.is_empty() && column.conversion.target != Type::Json)
-        {
-            stored.entry(column.name.clone()).or_insert_with(|| column.conversion.target.clone());
+        let changes = &self.typing.changes;
+        let is_kept =
+            |column: &&Column| !changes.masks(&column.name) && !changes.omits(&column.name);
+        for column in self.list.iter().filter(is_kept) {
+            if let Some(found) = column.found_type() {
+                stored.entry(changes.final_name(&column.name)).or_insert(found);
+            }
         }
+    }
+
+    /// The name and type of each column that is not left out.
+    pub fn types(&self) -> impl Iterator<Item = (&str, &Type)> {
+        let kept = self.list.iter().filter(|column| !self.typing.changes.omits(&column.name));
+        kept.map(|column| (column.name.as_str(), column.target()))
     }
 
     /// `a=int, b=string`, as `-COLUMNTYPES` takes it.
     pub fn describe(&self) -> Option<String> {
         const SHOWN: usize = 40;
-        let mut types: Vec<_> = self
-            .list
-            .iter()
-            .take(SHOWN)
-            .filter(|column| !self.is_removed(&column.name))
-            .map(|column| format!("{}={}", column.name, column.conversion.target))
-            .collect();
-        types.extend(
-            (self.list.len() > SHOWN).then(|| format!("and {} more", self.list.len() - SHOWN)),
-        );
+        let mut types: Vec<_> =
+            self.types().take(SHOWN).map(|(name, target)| format!("{name}={target}")).collect();
+        if let more @ 1.. = self.types().skip(SHOWN).count() {
+            types.push(format!("and {more} more"));
+        }
         (!types.is_empty()).then(|| types.join(", "))
     }
 
@@ -265,64 +281,6 @@ impl Columns {
         scratch: &mut String,
         out: &mut Vec<u8>,
     ) -> Result<(), String> {
-        let Column { name, conversion, .. } = &self.list[column];
-        let is_blank = match conversion.target {
-            Type::Text => {
-                cell.mark == Mark::Bare
-                    && if self.spelling().raw_text { cell.raw.is_empty() } else { cell.is_blank() }
-            }
-            _ => cell.is_blank() || convert::is_placeholder(cell.trimmed()),
-        };
-        match self.spelling().blanks {
-            _ if !is_blank => {
-                let start = out.len();
-                raw::put_key(out, kind::NULL, key);
-                let pushed = conversion.push(cell, self.spelling(), scratch, out);
-                out[start] = pushed.ok_or_else(|| {
-                    format!(
-                        "{:?} in the column {name} is no {}",
-                        cell.trimmed().chars().take(40).collect::<String>(),
-                        conversion.target
-                    )
-                })?;
-            }
-            Blanks::Skip => {}
-            Blanks::Null => raw::put_key(out, kind::NULL, key),
-            Blanks::Text => raw::put_string(out, key, ""),
-        }
-        Ok(())
-    }
-}
-
-impl Column {
-    fn target(&self, replaces_stored: bool) -> Result<Type, String> {
-        let (None, Some(stored)) = (&self.stated, &self.stored) else {
-            return self.stated.clone().map_or_else(|| self.evidence.infer(), Ok);
-        };
-        if self.evidence.is_empty()
-            || (matches!(stored, Type::ObjectId | Type::Uuid | Type::Bool) && self.misfit.is_none())
-        {
-            return Ok(stored.clone());
-        }
-        // The server compares numbers across types, so one that does not fit takes a wider type.
-        Ok(match (stored, self.evidence.infer()?) {
-            (Type::Int64 | Type::Double, Type::Int32) => stored.clone(),
-            (Type::Double, Type::Int64) if self.evidence.fits_doubles() => Type::Double,
-            (Type::Decimal, found) if found.is_number() => Type::Decimal,
-            (_, found)
-                if found == *stored
-                    || (found.is_number() && stored.is_number())
-                    || replaces_stored =>
-            {
-                found
-            }
-            (_, found) => {
-                let example =
-                    self.misfit.as_ref().map_or_default(|cell| format!(", such as {cell}"));
-                return Err(format!(
-                    "has the type {stored} in the collection, but cells of the type {found} here{example}"
-                ));
-            }
-        })
+        self.list[column].put(key, cell, self.spelling(), scratch, out)
     }
 }

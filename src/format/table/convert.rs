@@ -8,6 +8,7 @@ use super::culture::Culture;
 use super::moment::{self, Moment, Order, Pattern};
 use super::number::{self, Point};
 use super::row::{Cell, Mark};
+use super::unit;
 use crate::format::decimal;
 use crate::format::json::{self, Dialect, OwnedValue};
 use crate::format::raw::{self, kind};
@@ -18,6 +19,8 @@ pub enum Type {
     Text,
     /// Text for a column of another type, so that `NULL` and its like are empty cells.
     Unconverted,
+    /// For a column that is masked. Each cell is typed alone, so that it has one hash in every file.
+    Masked,
     Bool,
     Int32,
     Int64,
@@ -114,6 +117,7 @@ impl std::fmt::Display for Type {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(match self {
             Self::Text | Self::Unconverted => "string",
+            Self::Masked => "masked",
             Self::Bool => "bool",
             Self::Int32 => "int",
             Self::Int64 => "long",
@@ -142,6 +146,8 @@ pub enum Blanks {
 pub struct Spelling {
     pub culture: Option<Culture>,
     pub date_pattern: Option<Pattern>,
+    /// The first of the hundred years that a year of two digits can be.
+    pub first_short_year: Option<i16>,
     pub zone: Option<TimeZone>,
     pub blanks: Blanks,
     /// Keep spaces around cells, and the `'` that guards a formula.
@@ -153,15 +159,16 @@ impl Spelling {
         let stated = pattern.or(self.date_pattern.as_ref()).filter(|_| cell.mark != Mark::Native);
         let text = cell.trimmed();
         let freely = |order| moment::read(text, order, self.culture.as_ref());
-        match stated {
+        let moment = match stated {
             None => freely(order),
             // Beside the stated spelling, only one that has a single reading.
-            Some(pattern) => pattern.read(text).or_else(|| {
+            Some(pattern) => pattern.read(text, self.culture.as_ref()).or_else(|| {
                 freely(Order::DayFirst).filter(|moment| {
                     !moment.has_short_year && Some(*moment) == freely(Order::MonthFirst)
                 })
             }),
-        }
+        };
+        self.first_short_year.map_or(moment, |first| moment?.in_century_from(first))
     }
 }
 
@@ -171,11 +178,21 @@ pub fn is_placeholder(text: &str) -> bool {
     if text.as_bytes().first().is_some_and(u8::is_ascii_digit) {
         return false;
     }
+    let words = ["n/a", "#n/a", "null", "\\n", "-", "–", "—"];
     text == "NA"
-        || text.len() <= 4
-            && ["n/a", "#n/a", "null", "\\n", "-", "–", "—"]
-                .iter()
-                .any(|word| text.eq_ignore_ascii_case(word))
+        || text.len() <= 4 && words.iter().any(|word| text.eq_ignore_ascii_case(word))
+        || is_error(text)
+}
+
+/// Whether it is what a spreadsheet shows for a failed formula, in any language: `#DIV/0!`, `#WERT!`.
+#[inline]
+pub fn is_error(text: &str) -> bool {
+    let Some(name) = text.strip_prefix('#') else {
+        return text.len() == 7 && text.starts_with("Err:5");
+    };
+    let is_shouted = !name.contains(|letter: char| letter.is_lowercase() || letter == ' ');
+    matches!(name, "N/A" | "NV" | "N/D" | "N/B" | "GETTING_DATA")
+        || name.ends_with(['!', '?']) && (4..=16).contains(&name.len()) && is_shouted
 }
 
 /// Whether a spreadsheet could take the text, less any guards, for a formula.
@@ -218,11 +235,18 @@ pub struct Conversion {
     pub order: Order,
     /// The user named the type, and so accepts a double's rounding.
     pub is_stated: bool,
+    /// The one unit that the column's amounts have, which they are read without.
+    pub unit: Option<String>,
 }
 
 impl Conversion {
-    pub const TEXT: Self =
-        Self { target: Type::Text, point: Point::Dot, order: Order::DayFirst, is_stated: false };
+    pub const TEXT: Self = Self {
+        target: Type::Text,
+        point: Point::Dot,
+        order: Order::DayFirst,
+        is_stated: false,
+        unit: None,
+    };
 
     /// Appends the value of a cell that is not blank and returns its BSON type, or `None` if it is not of the type.
     #[inline]
@@ -239,7 +263,16 @@ impl Conversion {
             Some(kind)
         };
         match &self.target {
-            Type::Text | Type::Unconverted => {
+            Type::Masked
+                if let Ok(integer) = text.parse::<i64>()
+                    && itoa::Buffer::new().format(integer) == text =>
+            {
+                fixed(kind::INT64, &integer.to_le_bytes())
+            }
+            Type::Masked if let Some(id) = object_id(text).filter(|_| text.starts_with('O')) => {
+                fixed(kind::OBJECT_ID, &id)
+            }
+            Type::Text | Type::Unconverted | Type::Masked => {
                 let text = cell.text(spelling.raw_text);
                 raw::push_string(
                     out,
@@ -298,7 +331,11 @@ impl Conversion {
         if point == Point::Dot && number::plain_size(cell.trimmed()).is_some() {
             return Some(cell.trimmed());
         }
-        number::read(cell.trimmed(), point, scratch).map(|_| scratch.as_str())
+        let amount = self.unit.as_deref().and_then(|wanted| {
+            unit::split(cell.trimmed()).filter(|(unit, _)| *unit == wanted).map(|(_, bare)| bare)
+        });
+        number::read(amount.as_deref().unwrap_or(cell.trimmed()), point, scratch)
+            .map(|_| scratch.as_str())
     }
 }
 

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 
 use super::convert::{self, Conversion, Spelling, Type};
-use super::moment::Order;
+use super::doubt::{Cause, Doubt};
+use super::moment::{Moment, Order};
 use super::number::{self, Point, Shape, Size};
 use super::row::{Cell, Mark};
+use super::unit;
+use crate::runtime::trace::redact;
 
-/// Words among numbers or dates are strays, rather than a sign of text, up to this many or one in a hundred.
+/// How many cells a message shows.
 const FEW: u64 = 3;
 /// After this many words and hardly anything else, a column is text whatever follows.
 const SURELY_TEXT: u64 = 1000;
@@ -26,19 +29,14 @@ pub struct Example {
 }
 
 impl Example {
-    /// What stands between the parts of a date.
-    fn gap(&self) -> char {
-        self.text.chars().find(|letter| "/.-".contains(*letter)).unwrap_or('/')
-    }
-
     pub fn new(spot: Spot, text: &str) -> Self {
-        Self { file: spot.file.clone(), line: spot.line, text: text.chars().take(40).collect() }
+        Self { file: spot.file.clone(), line: spot.line, text: redact::quoted(text) }
     }
 }
 
 impl std::fmt::Display for Example {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "{:?} on line {} of {}", self.text, self.line, self.file)
+        write!(f, "{} on line {} of {}", self.text, self.line, self.file)
     }
 }
 
@@ -103,19 +101,47 @@ impl Alternatives {
     }
 }
 
+/// The cells that are numbers with a unit. They count among the numbers too.
+#[derive(Default)]
+struct Amounts {
+    /// The first one, and its unit.
+    first: Option<(Example, String)>,
+    count: u64,
+    have_other_units: bool,
+}
+
+/// What the rest of a file says of the marks in a column's numbers.
+#[derive(Clone, Copy)]
+pub struct Marks {
+    pub suggest_decimal_commas: bool,
+    /// In a file of commas, `"1,2"` is as likely a list as a fraction.
+    pub suggest_lists: bool,
+}
+
 #[derive(Default)]
 pub struct Evidence {
     /// Cells that are neither blank nor placeholders.
     filled: u64,
     words: u64,
+    zeros: u64,
     /// One cell that only text keeps whole settles the column.
     keeps_text: bool,
+    /// A workbook's text such as `1.10`, and its true numbers.
+    has_kept_zero: bool,
+    has_native_numbers: bool,
     /// With a decimal dot, and with a comma.
     numbers: Alternatives,
     dispute_has_comma: bool,
+    /// A cell such as `1,2`, and whether another such as `-0,5` is surely no list.
+    list: Option<Example>,
+    has_sure_decimal_comma: bool,
+    pub twin: Option<Example>,
+    shortened: Option<Example>,
+    has_long_integers: bool,
+    amounts: Amounts,
     /// Day first, and month first.
     dates: Alternatives,
-    short_year: Option<Example>,
+    pub short_year: Option<Example>,
     /// A number or date, but not in the format that the user has named.
     misformatted: Option<Example>,
     bools: u64,
@@ -127,99 +153,91 @@ const POINTS: [Point; 2] = [Point::Dot, Point::Comma];
 const ORDERS: [Order; 2] = [Order::DayFirst, Order::MonthFirst];
 
 impl Evidence {
-    /// Counts a cell that is neither blank nor a placeholder.
+    /// Counts a cell that is neither blank nor a placeholder. Returns whether it may be a fraction.
     #[inline]
-    pub fn add(&mut self, cell: Cell, spot: Spot, spelling: &Spelling, scratch: &mut String) {
-        let text = cell.trimmed();
-        self.filled += 1;
-        // A short integer reads the same in any spelling, and is most cells that are not words.
-        let plain = number::plain_size(text);
-        if plain == Some(Size::Int32) && spelling.date_pattern.is_none() {
-            self.numbers.readings.iter_mut().for_each(|reading| reading.fitting += 1);
-            self.numbers.fitting += 1;
-            return self
-                .dates
-                .readings
-                .iter_mut()
-                .for_each(|reading| reading.count(false, spot, text));
-        }
-        if plain.is_none() && convert::truth(text).is_some() {
-            self.bools += 1;
-            return self
-                .numbers
-                .readings
-                .iter_mut()
-                .chain(&mut self.dates.readings)
-                .for_each(|reading| reading.count(false, spot, text));
-        }
-        let is_number = self.add_number(cell, plain, spot, spelling, scratch);
-        let is_date = self.add_date(cell, is_number, spot, spelling);
-        self.numbers.fitting += u64::from(is_number);
-        self.dates.fitting += u64::from(is_date);
-        let is_json = || {
-            (text.starts_with('[')
-                || text.starts_with("{\"$")
-                || text.starts_with("{\"\"$")
-                || text == "{}")
-                && convert::json_value(cell).is_some()
-        };
-        match text {
-            _ if is_number || is_date => {}
-            _ if text.starts_with("ObjectId(") && convert::object_id(text).is_some() => {
-                self.object_ids += 1
-            }
-            _ if is_json() => self.json += 1,
-            _ if (spelling.culture.is_some() || spelling.date_pattern.is_some())
-                && super::header::is_value(cell) =>
-            {
-                self.misformatted.get_or_insert_with(|| Example::new(spot, text));
-            }
-            _ => {
-                self.words += 1;
-                self.keeps_text |= convert::has_guard(text) || text.contains(['\n', '\r']);
-            }
-        }
-    }
-
-    fn add_number(
+    pub fn add(
         &mut self,
         cell: Cell,
-        plain: Option<Size>,
         spot: Spot,
         spelling: &Spelling,
         scratch: &mut String,
     ) -> bool {
         let text = cell.trimmed();
-        let mut read = |point| match plain {
-            Some(size) if point == Point::Dot => Some(Shape::Number(size)),
-            // A dot that is not followed by three digits groups no thousands.
-            Some(Size::Double) if text.len() < 4 || text.as_bytes()[text.len() - 4] != b'.' => None,
-            // Most dates are told from numbers at a glance.
-            _ if text.bytes().take(14).any(|byte| matches!(byte, b'/' | b':')) => None,
-            _ => number::read(text, point, scratch),
-        };
-        let shapes = match (cell.mark, spelling.culture) {
-            (Mark::Native, _) => [read(Point::Dot); 2],
-            (_, Some(culture)) => {
-                POINTS.map(|point| (point == culture.point).then(|| read(point)).flatten())
+        self.filled += 1;
+        self.has_native_numbers |= cell.mark == Mark::Native;
+        // A short integer reads the same in any spelling, and is most cells that are not words.
+        let plain = number::plain_size(text);
+        if plain == Some(Size::Int32) && spelling.date_pattern.is_none() {
+            self.numbers.readings.iter_mut().for_each(|reading| reading.fitting += 1);
+            self.numbers.fitting += 1;
+            self.zeros += u64::from(text == "0");
+            self.dates.readings.iter_mut().for_each(|reading| reading.count(false, spot, text));
+            return false;
+        }
+        if plain.is_none() && convert::truth(text).is_some() {
+            self.bools += 1;
+            let readings = self.numbers.readings.iter_mut().chain(&mut self.dates.readings);
+            readings.for_each(|reading| reading.count(false, spot, text));
+            return false;
+        }
+        let mut shapes = shapes_of(cell, plain, spelling, scratch);
+        let is_bare_number = shapes.iter().any(Option::is_some);
+        let is_date = self.add_date(cell, is_bare_number, spot, spelling);
+        let amount = (!is_bare_number && !is_date).then(|| unit::split(text)).flatten();
+        if let Some((unit, bare)) = &amount {
+            shapes = shapes_of(Cell { raw: bare, ..cell }, None, spelling, scratch);
+            if shapes.iter().any(Option::is_some) {
+                self.amounts.add(unit, spot, text);
             }
-            (_, None) => POINTS.map(read),
-        };
-        // Someone who has stored `1.10` as text does not mean 1.1.
-        let has_kept_zero =
-            cell.mark == Mark::Text && plain == Some(Size::Double) && text.ends_with('0');
-        self.keeps_text |= has_kept_zero || shapes.contains(&Some(Shape::Code));
+        }
+        let is_number = shapes.iter().any(Option::is_some);
+        self.add_number(cell, shapes, spot);
+        self.numbers.fitting += u64::from(is_number);
+        self.dates.fitting += u64::from(is_date);
+        if !is_number && !is_date {
+            self.add_other(cell, spot, spelling);
+        }
+        is_bare_number
+    }
+
+    /// Counts a cell of a column whose pattern of dates is stated.
+    pub fn add_stated_date(&mut self, moment: Option<Moment>, spot: Spot, text: &str) {
+        self.filled += 1;
+        if moment.is_some_and(|moment| moment.has_short_year) {
+            self.short_year.get_or_insert_with(|| Example::new(spot, text));
+        }
+    }
+
+    fn add_number(&mut self, cell: Cell, shapes: [Option<Shape>; 2], spot: Spot) {
+        let text = cell.trimmed();
+        let example = || Example::new(spot, text);
+        self.keeps_text |= shapes.contains(&Some(Shape::Code));
         for (reading, shape) in self.numbers.readings.iter_mut().zip(shapes) {
             reading.count_number(shape, spot, text);
         }
-        if shapes.iter().all(Option::is_some)
-            && cell.mark != Mark::Native
-            && text.contains(['.', ','])
-        {
-            self.dispute_has_comma |= text.contains(',');
-            self.numbers.dispute.get_or_insert_with(|| Example::new(spot, text));
+        self.has_long_integers |=
+            matches!(shapes[0], Some(Shape::Number(Size::Int53 | Size::Int64)));
+        match shapes {
+            [None, None] => return,
+            _ if cell.mark == Mark::Native => return,
+            [Some(_), Some(_)] if text.contains(['.', ',']) => {
+                self.dispute_has_comma |= text.contains(',');
+                self.numbers.dispute.get_or_insert_with(example);
+            }
+            [None, Some(_)] => {
+                let is_item = |it: &str| !it.starts_with('0') && it.parse::<u64>().is_ok();
+                self.has_sure_decimal_comma |= !text.split(',').all(is_item);
+                self.list.get_or_insert_with(example);
+            }
+            // Someone who has stored `1.10` as text does not mean 1.1.
+            _ => {
+                let is_padded = || text.ends_with('0') && text.contains('.') && !text.contains(',');
+                self.has_kept_zero |= cell.mark == Mark::Text && is_padded();
+            }
         }
-        shapes.iter().any(Option::is_some)
+        if number::is_shortened(cell) {
+            self.shortened.get_or_insert_with(example);
+        }
     }
 
     fn add_date(&mut self, cell: Cell, is_number: bool, spot: Spot, spelling: &Spelling) -> bool {
@@ -244,10 +262,29 @@ impl Evidence {
         if moment.has_short_year {
             self.short_year.get_or_insert_with(|| Example::new(spot, text));
         }
-        if moments.iter().flatten().any(|other| *other != moment) {
+        // Every country that writes dates with dots puts the day first.
+        let has_dots = || text.chars().find(|letter| "./-".contains(*letter)) == Some('.');
+        if moments.iter().flatten().any(|other| *other != moment) && !has_dots() {
             self.dates.dispute.get_or_insert_with(|| Example::new(spot, text));
         }
         true
+    }
+
+    /// Counts a cell that is no number and no date.
+    fn add_other(&mut self, cell: Cell, spot: Spot, spelling: &Spelling) {
+        let text = cell.trimmed();
+        let may_be_json = ["[", "{\"$", "{\"\"$", "{}"].iter().any(|it| text.starts_with(it));
+        let has_format = spelling.culture.is_some() || spelling.date_pattern.is_some();
+        if text.starts_with("ObjectId(") && convert::object_id(text).is_some() {
+            self.object_ids += 1;
+        } else if may_be_json && convert::json_value(cell).is_some() {
+            self.json += 1;
+        } else if has_format && super::header::is_value(cell) {
+            self.misformatted.get_or_insert_with(|| Example::new(spot, text));
+        } else {
+            self.words += 1;
+            self.keeps_text |= convert::has_guard(text) || text.contains(['\n', '\r']);
+        }
     }
 
     /// Whether more cells cannot change the verdict.
@@ -271,82 +308,133 @@ impl Evidence {
         (!self.keeps_text && dot != comma).then_some(if dot { Point::Dot } else { Point::Comma })
     }
 
+    /// The unit that all the amounts have. Beside `12%`, a bare `0.5` may be on another scale.
+    pub fn unit(&self) -> Option<&str> {
+        let (_, unit) = self.amounts.first.as_ref().filter(|_| !self.amounts.have_other_units)?;
+        let is_everywhere = self.amounts.count + self.zeros == self.numbers.fitting;
+        (is_everywhere || unit::is_currency(unit)).then_some(unit)
+    }
+
     /// The type that the cells have, or why there is no telling.
-    pub fn infer(&self) -> Result<Type, String> {
-        let numbers = &self.numbers.readings[self.numbers.best().0];
-        let dates = &self.dates.readings[self.dates.best().0];
-        if let Some(cell) =
-            self.misformatted.as_ref().filter(|_| self.words == 0 && !self.keeps_text)
-        {
-            return Err(format!(
-                "has {cell}, which is not written as -CULTURE or -DATEFORMAT says"
-            ));
-        }
-        let (target, reading, what) = match self.filled {
-            _ if self.is_empty() || self.is_surely_text() => return Ok(Type::Text),
+    pub fn infer(&self, marks: Marks) -> Result<Type, Box<Doubt>> {
+        let (point, _) = self.numbers.best();
+        let (numbers, dates) =
+            (&self.numbers.readings[point], &self.dates.readings[self.dates.best().0]);
+        let is_text = self.is_surely_text() || self.has_kept_zero && !self.has_native_numbers;
+        let (target, reading, alternatives) = match self.filled {
+            _ if self.is_empty() || is_text => return Ok(Type::Text),
             all if all == self.bools => return Ok(Type::Bool),
             all if all == self.object_ids => return Ok(Type::ObjectId),
             all if all == self.json => return Ok(Type::Json),
-            _ if dates.sure() >= numbers.sure() => (Type::Date(None), dates, "dates"),
-            _ => match numbers.size {
-                Size::Int32 => (Type::Int32, numbers, "numbers"),
-                Size::Int53 | Size::Int64 => (Type::Int64, numbers, "numbers"),
-                Size::Double => (Type::Double, numbers, "numbers"),
-                Size::Decimal => (Type::Decimal, numbers, "numbers"),
-            },
+            _ if dates.sure() >= numbers.sure() => (Type::Date(None), dates, &self.dates),
+            _ => (numbers.size.into(), numbers, &self.numbers),
         };
-        let strays = self.filled - reading.sure();
-        if strays == 0 {
-            return Ok(target);
-        }
+        let is_number = target.is_number();
+        let has_odd_units = is_number && self.amounts.count > 0 && self.unit().is_none();
+        let fitting =
+            reading.sure() - if has_odd_units { self.amounts.count.min(reading.sure()) } else { 0 };
+        let strays = self.filled - fitting;
         // Cells that only the other spelling takes are no sign of text.
-        let alternatives = if target.is_number() { &self.numbers } else { &self.dates };
         let mixes_spellings = reading.fitting < self.filled && alternatives.fitting == self.filled;
-        if !mixes_spellings && (strays * 2 > reading.sure() || strays > FEW.max(self.filled / 100))
-        {
-            return Ok(Type::Text);
-        }
-        let shown: Vec<_> = reading
-            .misfits
-            .iter()
-            .chain(reading.first_weak.iter().filter(|_| !reading.has_fractions))
-            .map(Example::to_string)
-            .collect();
-        let more = if strays > shown.len() as u64 {
-            format!(" and {} more", strays - shown.len() as u64)
-        } else {
-            String::new()
+        let first_amount = self.amounts.first.as_ref().map(|(cell, _)| cell);
+        let may_be_list = point == 1 && marks.suggest_lists && !self.has_sure_decimal_comma;
+        let cause = match (&self.misformatted, &self.twin, &self.shortened, &self.list) {
+            (Some(cell), ..) if self.words == 0 => Cause::Misformatted(cell.clone()),
+            _ if strays > fitting && !mixes_spellings => return Ok(Type::Text),
+            _ if strays > 0 => {
+                let weak = reading.first_weak.iter().filter(|_| !reading.has_fractions);
+                let odd = first_amount.filter(|_| has_odd_units);
+                let shown: Vec<_> =
+                    reading.misfits.iter().chain(weak).chain(odd).cloned().collect();
+                let more = strays.saturating_sub(shown.len() as u64);
+                Cause::Strays(shown, more)
+            }
+            _ if !is_number => return Ok(target),
+            _ if let Some(cell) = first_amount => Cause::Unit(cell.clone()),
+            (_, Some(cell), ..) => Cause::Twin(cell.clone()),
+            (.., Some(cell), _) if self.has_long_integers => Cause::Shortened(cell.clone()),
+            (.., Some(cell)) if may_be_list => Cause::List(cell.clone()),
+            _ => return Ok(target),
         };
-        Err(format!("holds {what}, but also {}{more}", shown.join(", ")))
+        Err(self.doubt(cause, target, marks))
     }
 
-    /// The spelling of a column of this type. `commas_elsewhere` says that the rest of the file suggests decimal commas.
+    fn disputed_number(&self, marks: Marks) -> Option<&Example> {
+        self.numbers.best().1.filter(|_| self.dispute_has_comma || marks.suggest_decimal_commas)
+    }
+
+    fn doubt(&self, cause: Cause, candidate: Type, marks: Marks) -> Box<Doubt> {
+        let (order, dispute) = self.dates.best();
+        let orders = match dispute {
+            _ if candidate.is_number() => Vec::new(),
+            Some(_) => ORDERS.into(),
+            None => Vec::from_iter(self.short_year.as_ref().map(|_| ORDERS[order])),
+        };
+        let needs_culture = candidate.is_number() && self.disputed_number(marks).is_some();
+        Box::new(Doubt { cause, candidate, needs_culture, orders })
+    }
+
+    /// How the cells are read as `target`, or why there is no telling.
     pub fn settle(
         &self,
         target: Type,
-        is_stated: bool,
-        commas_elsewhere: bool,
-    ) -> Result<Conversion, String> {
-        let ((point, number_in_doubt), (order, date_in_doubt)) =
-            (self.numbers.best(), self.dates.best());
-        let is_free_date = target == Type::Date(None);
-        match (number_in_doubt, date_in_doubt, &self.short_year) {
-            (Some(cell), ..)
-                if target.is_number() && (self.dispute_has_comma || commas_elsewhere) =>
-            {
-                Err(format!(
-                    "has {cell}, where the mark could be decimal or stand for thousands; say which, as in -CULTURE en-US or -CULTURE de-DE"
-                ))
+        marks: Marks,
+        spelling: &Spelling,
+    ) -> Result<Conversion, Box<Doubt>> {
+        let ((point, _), (order, disputed_date)) = (self.numbers.best(), self.dates.best());
+        let is_free_date = target == Type::Date(None) && spelling.date_pattern.is_none();
+        let cause = match (self.disputed_number(marks), &self.short_year, disputed_date) {
+            (Some(cell), ..) if target.is_number() => Cause::Mark(cell.clone()),
+            (_, Some(cell), _) if is_free_date => Cause::ShortYear(cell.clone()),
+            (.., Some(cell)) if is_free_date => Cause::Order(cell.clone()),
+            _ => {
+                let (point, order) = (POINTS[point], ORDERS[order]);
+                return Ok(Conversion { target, point, order, ..Conversion::TEXT });
             }
-            (.., Some(cell)) if is_free_date => Err(format!(
-                "has {cell}, a date with no century; give its pattern, as in -DATEFORMAT dd{0}MM{0}yy",
-                cell.gap()
-            )),
-            (_, Some(cell), _) if is_free_date => Err(format!(
-                "has {cell}, where the day or the month could be first; say which, with -CULTURE, or as in -DATEFORMAT dd{0}MM{0}yyyy or MM{0}dd{0}yyyy",
-                cell.gap()
-            )),
-            _ => Ok(Conversion { target, point: POINTS[point], order: ORDERS[order], is_stated }),
+        };
+        Err(self.doubt(cause, target, marks))
+    }
+}
+
+impl Amounts {
+    fn add(&mut self, unit: &str, spot: Spot, text: &str) {
+        let (_, first) = self.first.get_or_insert_with(|| (Example::new(spot, text), unit.into()));
+        self.have_other_units |= first != unit;
+        self.count += 1;
+    }
+}
+
+impl From<Size> for Type {
+    fn from(size: Size) -> Self {
+        match size {
+            Size::Int32 => Self::Int32,
+            Size::Int53 | Size::Int64 => Self::Int64,
+            Size::Double => Self::Double,
+            Size::Decimal => Self::Decimal,
         }
+    }
+}
+
+/// The cell as a number with each of [`POINTS`]. `plain` is its [`number::plain_size`].
+#[inline]
+fn shapes_of(
+    cell: Cell,
+    plain: Option<Size>,
+    spelling: &Spelling,
+    scratch: &mut String,
+) -> [Option<Shape>; 2] {
+    let text = cell.trimmed();
+    let mut read = |point| match plain {
+        Some(size) if point == Point::Dot => Some(Shape::Number(size)),
+        // A dot that is not followed by three digits groups no thousands.
+        Some(Size::Double) if text.len() < 4 || text.as_bytes()[text.len() - 4] != b'.' => None,
+        // Most dates are told from numbers at a glance.
+        _ if text.bytes().take(14).any(|byte| matches!(byte, b'/' | b':')) => None,
+        _ => number::read(text, point, scratch),
+    };
+    match (cell.mark, spelling.culture) {
+        (Mark::Native, _) => [read(Point::Dot); 2],
+        (_, Some(culture)) => POINTS.map(|point| (point == culture.point).then(|| read(point))?),
+        (_, None) => POINTS.map(read),
     }
 }

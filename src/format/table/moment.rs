@@ -10,7 +10,23 @@ use crate::format::date;
 pub enum Order {
     DayFirst,
     MonthFirst,
+    /// Never inferred: a year of four digits is known wherever it stands.
+    YearFirst,
 }
+
+impl Order {
+    /// As a pattern.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::DayFirst => "dmy",
+            Self::MonthFirst => "mdy",
+            Self::YearFirst => "ymd",
+        }
+    }
+}
+
+/// A year of two digits is one of the hundred from this one on, as in POSIX.
+pub const FIRST_SHORT_YEAR: i16 = 1969;
 
 /// A clock reading, and its offset from UTC if the text gave one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +47,15 @@ impl Moment {
             }
             (offset, _) => Some(date::millis_of(self.clock, offset.unwrap_or(0))),
         }
+    }
+
+    /// Moves a year that had two digits into the hundred years from `first` on.
+    pub fn in_century_from(self, first: i16) -> Option<Self> {
+        if !self.has_short_year {
+            return Some(self);
+        }
+        let year = first + (self.clock.year() - first).rem_euclid(100);
+        Some(Self { clock: self.clock.with().year(year).build().ok()?, ..self })
     }
 
     /// Whether a BSON date, which counts milliseconds, holds all of it.
@@ -136,6 +161,11 @@ impl<'a> Scanner<'a> {
         let is_numeric = gap == next_gap && ["-", "/", ".", ". "].contains(&gap);
         let (year, year_digits, month, day) = match (first, second, third) {
             (
+                Number { value: year, digits: 2 },
+                Month(month) | Number { value: month, .. },
+                Number { value: day, digits: ..=2 },
+            ) if order == Order::YearFirst => (year, 2, month, day),
+            (
                 Number { value: year, digits: 4 },
                 Month(month),
                 Number { value: day, digits: ..=2 },
@@ -155,9 +185,11 @@ impl<'a> Scanner<'a> {
                 Number { value: a, digits: width @ ..=2 },
                 Number { value: b, digits: next_width @ ..=2 },
                 Number { value: year, digits },
-            ) if gap != "." || digits == 4 || width + next_width == 4 => {
-                if order == Order::DayFirst { (year, digits, b, a) } else { (year, digits, a, b) }
-            }
+            ) if gap != "." || digits == 4 || width + next_width == 4 => match order {
+                Order::DayFirst => (year, digits, b, a),
+                Order::MonthFirst => (year, digits, a, b),
+                Order::YearFirst => return None,
+            },
             _ => return None,
         };
         let year = match year_digits {
@@ -224,13 +256,13 @@ pub fn read(text: &str, order: Order, culture: Option<&Culture>) -> Option<Momen
     scanner.0.is_empty().then_some(Moment { clock: day.to_datetime(time), offset, has_short_year })
 }
 
-/// A stated spelling, in strftime's notation.
+/// A stated spelling: in strftime's notation, or only the [name](Order::name) of an order.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Pattern(String);
 
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 #[error(
-    "expected a pattern with a year, a month (MM; mm is minutes) and a day, such as dd.MM.yyyy HH:mm, %d.%m.%Y or 02.01.2006"
+    "expected dmy, mdy, ymd, or a pattern with a year, a month (MM; mm is minutes) and a day, such as dd.MM.yyyy HH:mm, %d.%m.%Y or 02.01.2006"
 )]
 pub struct NotAPattern;
 
@@ -243,6 +275,10 @@ impl std::str::FromStr for Pattern {
 
     /// From strftime's, Go's or .NET's notation.
     fn from_str(mut text: &str) -> Result<Self, NotAPattern> {
+        let as_order = Self(text.to_lowercase());
+        if as_order.order().is_some() {
+            return Ok(as_order);
+        }
         let fields = if text.contains('%') {
             ""
         } else if text.contains(|letter: char| letter.is_ascii_digit()) {
@@ -279,7 +315,16 @@ impl std::str::FromStr for Pattern {
 }
 
 impl Pattern {
-    pub fn read(&self, text: &str) -> Option<Moment> {
+    fn order(&self) -> Option<Order> {
+        [Order::DayFirst, Order::MonthFirst, Order::YearFirst]
+            .into_iter()
+            .find(|order| order.name() == self.0)
+    }
+
+    pub fn read(&self, text: &str, culture: Option<&Culture>) -> Option<Moment> {
+        if let Some(order) = self.order() {
+            return read(text, order, culture);
+        }
         let as_offset = text.strip_suffix('Z').filter(|_| self.0.ends_with('z')).map(|clock| {
             format!("{clock}{}", if self.0.ends_with(":z") { "+00:00" } else { "+0000" })
         });
@@ -295,6 +340,9 @@ impl Pattern {
                     .or(self.0.ends_with('Z').then_some(0)),
             ),
         };
-        Some(Moment { clock, offset, has_short_year: false })
+        let has_short_year = ["%y", "%-y", "%D"].iter().any(|code| self.0.contains(code));
+        // `%Y` would take the `18` of `3/27/18` for the year 18.
+        let lacks_digits = clock.year() < 100 && !text.contains(&format!("{:04}", clock.year()));
+        (!lacks_digits).then_some(Moment { clock, offset, has_short_year })
     }
 }

@@ -27,9 +27,7 @@ pub struct Filling<'a, F> {
 
 impl Nest {
     pub fn add(&mut self, name: &str, place: usize, column: usize, is_flat: bool) -> Result<()> {
-        // `No.` and `Amount excl. tax` are names, not paths.
-        let is_path = !is_flat && name.split('.').all(|key| !key.is_empty() && key.trim() == key);
-        let keys: Vec<_> = if is_path { name.split('.').collect() } else { vec![name] };
+        let keys: Vec<_> = if is_flat { vec![name] } else { name.split('.').collect() };
         if keys.len() > MAX_DEPTH || name.contains('\0') {
             let cause = if name.contains('\0') {
                 "a name cannot hold a NUL character".into()
@@ -76,6 +74,7 @@ impl Nest {
             Some((cell, column)) if self.children.is_empty() => {
                 filling.columns.put(column, key, cell, filling.scratch, out)
             }
+            // The first pass has seen no such row.
             Some((cell, _))
                 if !cell.is_blank()
                     && self.children.iter().any(|child| child.has_value(&filling.cell_at)) =>

@@ -1,5 +1,6 @@
 //! Numbers as people spell them.
 
+use super::row::{Cell, Mark};
 use crate::format::decimal;
 use crate::format::raw::{Value, kind};
 
@@ -34,7 +35,7 @@ impl Size {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shape {
     Number(Size),
-    /// `12E3`, `nan`: a number among fractions, and otherwise a code or a word.
+    /// `12E3`, `nan`, `10,20,300`: a number among fractions, and otherwise a code, a word or a list.
     Weak(Size),
     /// `00731`, `+4930`: digits that would lose something as a number.
     Code,
@@ -62,6 +63,7 @@ pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
     let (whole, fraction) =
         digits.split_once(mark).map_or((digits, None), |(whole, fraction)| (whole, Some(fraction)));
     let is_digits = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+    let mut has_pairs = false;
     match whole.chars().find(|letter| !letter.is_ascii_digit()) {
         None if !whole.is_empty() || fraction.is_some() => clean.push_str(whole),
         Some(group)
@@ -74,6 +76,7 @@ pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
                 let fits = part.len() == 3
                     || (index == 0 && part.len() < 3)
                     || (part.len() == 2 && index < last && group == ',');
+                has_pairs |= index > 0 && part.len() == 2;
                 clean.push_str(Some(part).filter(|part| fits && is_digits(part))?);
             }
         }
@@ -95,7 +98,9 @@ pub fn read(text: &str, point: Point, clean: &mut String) -> Option<Shape> {
     // `(1)` may be a footnote, and `5-` a range.
     let has_odd_sign = negated.is_some() && !text.starts_with(['-', '−']);
     let could_be_a_code = fraction.is_none()
-        && (has_odd_sign || exponent.is_some_and(|exponent| !exponent.starts_with(['-', '+'])));
+        && (has_odd_sign
+            || has_pairs
+            || exponent.is_some_and(|exponent| !exponent.starts_with(['-', '+'])));
     Some(if could_be_a_code { Shape::Weak(size) } else { Shape::Number(size) })
 }
 
@@ -115,6 +120,28 @@ pub fn plain_size(text: &str) -> Option<Size> {
             Some(Size::Double)
         }
         _ => None,
+    }
+}
+
+/// Whether it is `4.11193E+15`: what a spreadsheet makes of a long integer, such as a card's number.
+#[inline]
+pub fn is_shortened(cell: Cell) -> bool {
+    let text = cell.trimmed().trim_prefix('-').as_bytes();
+    let is_digits = |text: &[u8]| text.iter().all(u8::is_ascii_digit);
+    match text {
+        // A sheet keeps 15 digits of a number, and has zeros for the rest.
+        _ if cell.mark == Mark::Native => {
+            text.len() > 15 && is_digits(text) && text[15..].iter().all(|digit| *digit == b'0')
+        }
+        [b'1'..=b'9', fraction @ .., b'E', b'+', tens @ b'1'..=b'3', ones @ b'0'..=b'9'] => {
+            let exponent = usize::from((tens - b'0') * 10 + ones - b'0');
+            match fraction {
+                [] => true,
+                [b'.' | b',', digits @ ..] => is_digits(digits) && digits.len() < exponent,
+                _ => false,
+            }
+        }
+        _ => false,
     }
 }
 

@@ -22,6 +22,8 @@ pub enum Mark {
     Text,
     /// A workbook's number or date, written here in the clean way whatever the culture.
     Native,
+    /// Past the end of a short row, where mongoimport stores no field.
+    Missing,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -66,7 +68,7 @@ pub struct Row<'a> {
     /// As it stands in the file.
     pub text: &'a str,
     pub spans: &'a [Span],
-    /// Why it cannot be split into cells.
+    /// Why it is no record, whatever its cells are.
     pub fault: Option<&'static str>,
 }
 
@@ -84,6 +86,11 @@ impl<'a> Row<'a> {
 
     pub fn cells(self) -> impl Iterator<Item = Cell<'a>> {
         (0..self.spans.len()).map(move |index| self.cell(index))
+    }
+
+    /// The number of cells that hold something.
+    pub fn filled(self) -> usize {
+        self.cells().filter(|cell| !cell.is_blank()).count()
     }
 
     /// The number of cells up to the last that holds something.
@@ -113,6 +120,11 @@ impl Rows {
 
     pub fn count(&self) -> usize {
         self.ends.len()
+    }
+
+    /// About how much memory they take.
+    pub fn bytes(&self) -> usize {
+        self.text.len() + size_of_val(&self.spans[..])
     }
 
     pub fn iter(&self) -> impl Iterator<Item = Row<'_>> {

@@ -1,20 +1,19 @@
 //! The rows of workbooks, kept in one temporary file between the two passes.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, SeekFrom, Write};
 
 use super::row::{Mark, Row, Span, Visit};
 use super::xlsx::NO_VALUE;
 use crate::error::{Error, IoContext, Result};
-use crate::storage::temporary::USING_IT;
+use crate::storage::temporary::{self, Scratch, USING_IT};
 
 /// A workbook's cells are never [`Mark::Escaped`].
 const MARKS: [Mark; 3] = [Mark::Bare, Mark::Text, Mark::Native];
 
 #[derive(Default)]
 pub struct SavedRows {
-    file: Option<File>,
+    file: Option<Scratch>,
     /// By the number of its member: where each table starts, and how many rows it has.
     tables: HashMap<usize, (u64, u64)>,
 }
@@ -27,8 +26,8 @@ impl SavedRows {
         visit: Visit,
         read: impl FnOnce(Visit) -> Result<T>,
     ) -> Result<T> {
-        let file = self.file.take().map_or_else(tempfile::tempfile, Ok).cannot(USING_IT)?;
-        let mut out = BufWriter::new(&*self.file.insert(file));
+        let file = self.file.take().map_or_else(temporary::scratch, Ok).cannot("read")?;
+        let mut out = BufWriter::with_capacity(128 * 1024, self.file.insert(file));
         let (start, mut count) = (out.stream_position().cannot(USING_IT)?, 0);
         let outcome = read(&mut |row| {
             count += 1;
@@ -44,6 +43,7 @@ impl SavedRows {
             visit(row)
         })?;
         out.flush().cannot(USING_IT)?;
+        drop(out);
         self.tables.insert(table, (start, count));
         Ok(outcome)
     }
@@ -54,8 +54,11 @@ impl SavedRows {
             .as_ref()
             .zip(self.tables.get(&table))
             .ok_or_else(|| Error::input("it changed while it was being read"))?;
-        let (mut source, mut text, mut spans) =
-            (BufReader::new(file), String::new(), Vec::<Span>::new());
+        let (mut source, mut text, mut spans) = (
+            BufReader::with_capacity(128 * 1024, file.rewound().cannot(USING_IT)?),
+            String::new(),
+            Vec::<Span>::new(),
+        );
         source.seek(SeekFrom::Start(*start)).cannot(USING_IT)?;
         for _ in 0..*count {
             let mut number = || {

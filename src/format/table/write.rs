@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use jiff::tz::TimeZone;
+
 use super::convert::needs_guard;
 use super::flatten::Flattener;
 use crate::error::Result;
@@ -16,27 +18,57 @@ use crate::format::raw::{Value, kind};
 #[derive(Clone)]
 pub struct CsvEncoder {
     flattener: Flattener,
+    text: CellText,
     cells: CellWriter,
     has_header: bool,
-    /// Whether any document has had each column.
-    is_used: Arc<[AtomicBool]>,
+    has_byte_order_mark: bool,
+    used: UsedColumns,
+}
+
+/// Whether any document has had each column.
+#[derive(Clone)]
+pub(super) struct UsedColumns(Arc<[AtomicBool]>);
+
+impl UsedColumns {
+    pub fn of(columns: &Flattener) -> Self {
+        Self(columns.names().iter().map(|_| false.into()).collect())
+    }
+
+    #[inline]
+    pub fn note(&self, column: usize) {
+        // Workers that only read the flag can share its line of the cache.
+        if let Some(is_used) = self.0.get(column).filter(|it| !it.load(Relaxed)) {
+            is_used.store(true, Relaxed);
+        }
+    }
+
+    pub fn remarks(&self, columns: &Flattener) -> impl Iterator<Item = String> {
+        let unused = columns.names().iter().zip(&*self.0).filter(|(_, it)| !it.load(Relaxed));
+        unused.map(|(name, _)| format!("no exported document has the field {name}"))
+    }
+}
+
+/// A value as the text of a cell.
+#[derive(Clone)]
+pub(super) struct CellText {
+    /// For arrays and other cells that are JSON. `Plain` also leaves ids bare.
+    pub style: Style,
+    zone: Option<TimeZone>,
+    buffer: Vec<u8>,
 }
 
 #[derive(Clone)]
 struct CellWriter {
     separator: u8,
-    /// For arrays and other cells that are JSON. `Plain` also leaves ids bare.
-    style: Style,
     guards_formulas: bool,
     /// The bytes that make a cell need quotes.
     is_special: [bool; 256],
-    json: Vec<u8>,
     guarded: Arc<AtomicU64>,
 }
 
 impl CsvEncoder {
     pub(super) fn for_file(writing: &Writing, usual_separator: u8) -> Box<dyn FileEncoder> {
-        let Writing { style, has_header, guards_formulas, .. } = *writing;
+        let Writing { has_header, guards_formulas, has_byte_order_mark, .. } = *writing;
         let separator = writing.separator.unwrap_or(usual_separator);
         // Other separators are quoted too, so that a reader cannot mistake which one is in use.
         // mongoimport knows no quotes in TSV, so there they are kept to what cannot be avoided.
@@ -45,12 +77,13 @@ impl CsvEncoder {
             special.contains(&(byte as u8)) || byte == usize::from(separator)
         });
         let flattener = writing.columns.clone().unwrap_or_else(Flattener::discovering);
-        let (json, guarded) = Default::default();
         Box::new(Self {
-            is_used: flattener.names().iter().map(|_| false.into()).collect(),
+            used: UsedColumns::of(&flattener),
             flattener,
-            cells: CellWriter { separator, style, guards_formulas, is_special, json, guarded },
+            text: CellText::new(writing),
+            cells: CellWriter { separator, guards_formulas, is_special, guarded: Arc::default() },
             has_header,
+            has_byte_order_mark,
         })
     }
 }
@@ -63,6 +96,9 @@ fn end_row(out: &mut Vec<u8>) {
 
 impl Encoder for CsvEncoder {
     fn before(&mut self, number: u64, out: &mut Vec<u8>) {
+        if number == 0 && self.has_byte_order_mark {
+            out.extend_from_slice("\u{FEFF}".as_bytes());
+        }
         if number == 0 && self.has_header && !self.flattener.names().is_empty() {
             for name in self.flattener.names() {
                 self.cells.text(name.as_bytes(), out);
@@ -77,13 +113,11 @@ impl Encoder for CsvEncoder {
             return Ok(());
         }
         let start = out.len();
-        for (cell, is_used) in self.flattener.cells(document)?.iter().zip(&*self.is_used) {
+        for (column, cell) in self.flattener.cells(document)?.iter().enumerate() {
             if let Some(value) = cell {
-                // Workers that only read the flag can share its line of the cache.
-                if !is_used.load(Relaxed) {
-                    is_used.store(true, Relaxed);
-                }
-                self.cells.value(value, out).map_err(|cause| cause.in_document(document))?;
+                self.used.note(column);
+                let written = self.cells.value(value, &mut self.text, out);
+                written.map_err(|cause| cause.in_document(document))?;
             }
             out.push(self.cells.separator);
         }
@@ -106,13 +140,15 @@ impl FileEncoder for CsvEncoder {
     }
 
     fn settings(&self) -> String {
-        let CellWriter { separator, style, guards_formulas, .. } = self.cells;
+        let CellWriter { separator, guards_formulas, .. } = self.cells;
         let fields = serde_json::json!(Some(self.flattener.names()).filter(|it| !it.is_empty()));
-        format!(
-            "csv {separator} {} {} {guards_formulas} {fields}",
-            self.has_header,
-            style.stored_name()
-        )
+        let (header, style) = (self.has_header, self.text.style.stored_name());
+        let mark = if self.has_byte_order_mark { " bom" } else { "" };
+        let zone = self.text.zone().map_or_default(|zone| match zone.iana_name() {
+            Some(name) => format!(" {name}"),
+            None => format!(" {}", date::offset_at(0, zone).unwrap_or_default()),
+        });
+        format!("csv {separator} {header} {style} {guards_formulas} {fields}{mark}{zone}")
     }
 
     /// A row that is cut there lacks a cell, or leaves a quote open.
@@ -121,37 +157,30 @@ impl FileEncoder for CsvEncoder {
     }
 
     fn resume(&mut self) {
-        self.is_used.iter().for_each(|is_used| is_used.store(true, Relaxed));
+        (0..self.flattener.names().len()).for_each(|column| self.used.note(column));
     }
 
     fn remarks(&self) -> Vec<String> {
         let count = self.cells.guarded.load(Relaxed);
         let cells = crate::error::plural(count, "cell");
         let guarded = (count > 0).then(|| format!("in {cells}, text that a spreadsheet would run gains a ' before it; -RAWTEXT leaves it out"));
-        let unused = self
-            .flattener
-            .names()
-            .iter()
-            .zip(&*self.is_used)
-            .filter(|(_, is_used)| !is_used.load(Relaxed));
-        unused
-            .map(|(name, _)| format!("no exported document has the field {name}"))
-            .chain(guarded)
-            .collect()
+        self.used.remarks(&self.flattener).chain(guarded).collect()
     }
 }
 
-impl CellWriter {
+impl CellText {
+    pub fn new(writing: &Writing) -> Self {
+        Self { style: writing.style, zone: writing.zone.clone(), buffer: Vec::new() }
+    }
+
+    pub fn zone(&self) -> Option<&TimeZone> {
+        self.zone.as_ref()
+    }
+
+    /// Appends a value that never needs quotes or a guard. Returns false for any other.
     #[inline]
-    fn value(&mut self, value: Value, out: &mut Vec<u8>) -> Result<(), Unprintable> {
+    fn push_plain(&self, value: Value, out: &mut Vec<u8>) -> bool {
         match value.kind {
-            kind::STRING | kind::SYMBOL => {
-                let text = value.text();
-                if !text.is_ascii() && simdutf8::basic::from_utf8(text).is_err() {
-                    return Err(Unprintable::Encoding);
-                }
-                self.text(text, out);
-            }
             kind::NULL | kind::UNDEFINED => {}
             kind::INT32 | kind::INT64 => out.extend_from_slice(
                 itoa::Buffer::new().format(value.as_integer().unwrap_or_default()).as_bytes(),
@@ -169,26 +198,62 @@ impl CellWriter {
                 out.extend_from_slice(&json::hex_digits(value.fixed()));
                 out.push(b')');
             }
-            kind::DATE if FOUR_DIGIT_YEARS.contains(&i64::from_le_bytes(value.fixed())) => {
-                date::write_iso(i64::from_le_bytes(value.fixed()), true, out)
-            }
-            _ => {
-                let (mut text, writer) =
-                    (std::mem::take(&mut self.json), json::Writer::new(self.style));
-                text.clear();
-                match value.kind {
-                    kind::CODE if self.style != Style::Plain => writer.value(value, &mut text)?,
-                    _ => writer.bare_value(value, &mut text)?,
+            kind::DATE
+                if let millis = i64::from_le_bytes(value.fixed())
+                    && FOUR_DIGIT_YEARS.contains(&millis) =>
+            {
+                match &self.zone {
+                    Some(zone) => date::write_local(millis, zone, out),
+                    None => date::write_iso(millis, true, out),
                 }
-                self.text(&text, out);
-                self.json = text;
             }
+            _ => return false,
+        }
+        true
+    }
+
+    /// A string's own bytes are not checked to be UTF-8.
+    pub fn of<'a>(&'a mut self, value: Value<'a>) -> Result<&'a [u8], Unprintable> {
+        let (mut text, writer) = (std::mem::take(&mut self.buffer), json::Writer::new(self.style));
+        text.clear();
+        match value.kind {
+            kind::STRING | kind::SYMBOL => {
+                self.buffer = text;
+                return Ok(value.text());
+            }
+            _ if self.push_plain(value, &mut text) => {}
+            kind::CODE if self.style != Style::Plain => writer.value(value, &mut text)?,
+            _ => writer.bare_value(value, &mut text)?,
+        }
+        self.buffer = text;
+        Ok(&self.buffer)
+    }
+}
+
+impl CellWriter {
+    #[inline]
+    fn value(
+        &self,
+        value: Value,
+        text: &mut CellText,
+        out: &mut Vec<u8>,
+    ) -> Result<(), Unprintable> {
+        match value.kind {
+            kind::STRING | kind::SYMBOL => {
+                let text = value.text();
+                if !text.is_ascii() && simdutf8::basic::from_utf8(text).is_err() {
+                    return Err(Unprintable::Encoding);
+                }
+                self.text(text, out);
+            }
+            _ if text.push_plain(value, out) => {}
+            _ => self.text(text.of(value)?, out),
         }
         Ok(())
     }
 
     #[inline]
-    fn text(&mut self, text: &[u8], out: &mut Vec<u8>) {
+    fn text(&self, text: &[u8], out: &mut Vec<u8>) {
         let guard = self.guards_formulas && needs_guard(text);
         let is_quoted = matches!(text, [] | [b' ' | b'"' | 0x0C, ..] | [.., b' ' | 0x0C])
             || text.iter().any(|byte| self.is_special[usize::from(*byte)]);

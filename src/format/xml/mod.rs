@@ -4,19 +4,29 @@
 mod tree;
 
 use std::collections::HashMap;
+use std::io::{Cursor, Read};
 use std::sync::Arc;
 
+use encoding_rs::Encoding;
+use quick_xml::events::Event;
 use tree::{Tree, malformed, trees};
 
 use super::raw::{self, kind};
 use super::record::{Body, Record, Records};
 use super::table::column::Columns;
 use super::table::row::{MAX_COLUMNS, too_many_columns};
-use super::{Format, Member, Survey};
-use crate::error::{Error, Result};
+use super::{Format, Member, Reading, Survey, text};
+use crate::error::{Error, IoContext, Result};
 
-pub static XML: Format =
-    Format { name: "xml", extensions: &["xml"], is_untyped: true, survey, read, encoder: None };
+pub static XML: Format = Format {
+    name: "xml",
+    extensions: &["xml"],
+    is_untyped: true,
+    is_binary: false,
+    survey,
+    read,
+    encoder: None,
+};
 
 /// Every path that records have; the record itself is the first.
 pub struct Nesting(Vec<Field>);
@@ -149,31 +159,97 @@ impl Builder<'_> {
     }
 }
 
-fn survey(member: Member, survey: &mut Survey) -> Result<()> {
-    let Survey { reading, nesting, columns, remarks, .. } = survey;
-    let (text, path) = (reading.text(member.bytes)?, reading.records.as_ref());
-    let mut first_name: Option<String> = None;
-    let has_other_text = trees(text, path, |line, tree| {
-        let name = &tree.nodes[0].name;
-        let first = first_name.get_or_insert_with(|| name.clone());
-        if first != name && path.is_none() {
-            return Err(Error::input(format!(
-                "line {line}: the root holds both <{first}> and <{name}>; say which are records, as in -RECORDS //{name}, or -RECORDS '/*/*' for all"
-            )));
+/// The member as UTF-8. A byte-order mark wins, then the user's word, then the file's declaration.
+fn text<'a>(mut bytes: Box<dyn Read + 'a>, reading: &Reading) -> Result<Box<dyn Read + 'a>> {
+    let mut head = Vec::new();
+    bytes.by_ref().take(256).read_to_end(&mut head).cannot("read")?;
+    let declared = match quick_xml::Reader::from_reader(&head[..]).read_event() {
+        Ok(Event::Decl(declaration)) if reading.encoding.is_none() => {
+            declaration.encoding().and_then(Result::ok).map(|name| name.into_owned())
         }
-        nesting.learn(0, tree, 0, line, columns)
+        _ => None,
+    };
+    let declared = declared.map(|name| {
+        let unknown = || Error::input(format!("its encoding {name} is unknown; give -ENCODING"));
+        // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+        text::encoding_named(&name).map(Encoding::output_encoding).ok_or_else(unknown)
+    });
+    let encoding = declared.transpose()?.or(reading.encoding);
+    text::to_utf8(Cursor::new(head).chain(bytes), encoding).cannot("read")
+}
+
+/// The children of a root that have one name.
+#[derive(Default)]
+struct Siblings {
+    count: u64,
+    nodes: usize,
+    hold_a_list: bool,
+}
+
+/// The name of the records among a root's mixed children: the only one that repeats.
+fn repeating_child(mut children: Vec<(String, Siblings)>) -> Result<String> {
+    children.sort_by_key(|(_, it)| std::cmp::Reverse(it.nodes));
+    let repeating: Vec<_> = children.iter().filter(|(_, it)| it.count > 1).collect();
+    let largest = &children[0];
+    match repeating[..] {
+        // A larger list further down is as likely to be the records.
+        [(name, _)] if *name == largest.0 || !largest.1.hold_a_list => Ok(name.clone()),
+        _ => Err(Error::input(format!(
+            "the root holds both <{0}> and <{1}>; say which are records, as in -RECORDS //{0}{2}, or -RECORDS '/*/*' for all",
+            largest.0,
+            children[1].0,
+            if largest.1.count == 1 && largest.1.hold_a_list { "/*" } else { "" }
+        ))),
+    }
+}
+
+fn survey(member: Member, survey: &mut Survey) -> Result<()> {
+    let Survey { reading, nesting, columns, remarks, record_names, .. } = survey;
+    let (path, chosen) = (reading.records.as_ref(), record_names.get(&member.number));
+    let mut children: Vec<(String, Siblings)> = Vec::new();
+    let has_other_text = trees(text(member.bytes, reading)?, path, |line, tree| {
+        let name = &tree.nodes[0].name;
+        let place = children.iter().position(|(known, _)| path.is_some() || known == name);
+        let place = place.unwrap_or(children.len());
+        if place == MAX_COLUMNS {
+            return Err(too_many_columns());
+        } else if place == children.len() {
+            let hold_a_list = tree.holds_a_list();
+            children.push((name.clone(), Siblings { hold_a_list, ..Siblings::default() }));
+        }
+        children[place].1.count += 1;
+        children[place].1.nodes += tree.size();
+        match chosen.map_or(children.len() == 1, |chosen| chosen == name) {
+            true => nesting.learn(0, tree, 0, line, columns),
+            false => Ok(()),
+        }
     })?;
     if has_other_text {
-        remarks.push(format!("{}: text outside the records is skipped", member.name));
+        remarks.note(format!("{}: text outside the records is skipped", member.name));
+    }
+    if let Some(chosen) = chosen {
+        let others = children.iter().filter(|(name, _)| name != chosen).take(10);
+        let others: Vec<_> = others.map(|(name, _)| format!("<{name}>")).collect();
+        remarks.note(format!(
+            "{}: the records are the <{chosen}> elements, so {} skipped; -RECORDS names others",
+            member.name,
+            others.join(", ") + if others.len() == 1 { " is" } else { " are" }
+        ));
+    } else if children.len() > 1 {
+        record_names.insert(member.number, repeating_child(children)?);
     }
     Ok(())
 }
 
 fn read(member: Member, survey: &Arc<Survey>, records: &mut dyn Records) -> Result<()> {
-    let Survey { reading, nesting, columns, .. } = &**survey;
-    let (text, path) = (reading.text(member.bytes)?, reading.records.as_ref());
+    let Survey { reading, nesting, columns, record_names, .. } = &**survey;
+    let (text, path) = (text(member.bytes, reading)?, reading.records.as_ref());
+    let chosen = record_names.get(&member.number);
     let (mut document, mut scratch) = (Vec::new(), String::new());
     let read = trees(text, path, |line, tree| {
+        if chosen.is_some_and(|chosen| *chosen != tree.nodes[0].name) {
+            return Ok(());
+        }
         document.clear();
         let built = Builder { fields: &nesting.0, tree, columns, scratch: &mut scratch }.document(
             0,

@@ -11,9 +11,11 @@ use crate::format::raw::{Invalid, MAX_DEPTH};
 use crate::format::table::row::{Cell, Mark};
 use crate::format::text::NOT_UTF8;
 use crate::format::window::MAX_RECORD_TEXT;
+use crate::runtime::trace::redact;
 
 /// The field for the text of an element that also has attributes or children.
 const TEXT: &str = "#text";
+const SCHEMA_INSTANCE: &str = "http://www.w3.org/2001/XMLSchema-instance";
 /// More could never be one document.
 const MAX_ELEMENTS: usize = 2_000_000;
 
@@ -33,6 +35,8 @@ pub struct Tree {
     pub nodes: Vec<Node>,
     count: usize,
     open: Vec<usize>,
+    /// The prefixes that the file has given to [`SCHEMA_INSTANCE`].
+    nil_prefixes: Vec<String>,
 }
 
 impl Tree {
@@ -53,16 +57,49 @@ impl Tree {
     fn start(&mut self, element: &BytesStart) -> Result<()> {
         let node = self.push(element.name().as_ref(), "")?;
         self.open.push(node);
+        if element.attributes_raw().is_empty() {
+            return Ok(());
+        }
+        self.note_namespaces(element);
         for attribute in element.attributes() {
             let attribute = attribute.map_err(malformed)?;
-            let value = attribute.normalized_value(XmlVersion::Implicit1_0).map_err(malformed)?;
+            let value = attribute.normalized_value(XmlVersion::Implicit1_0);
+            let value = value.map_err(|error| malformed(redact::unless_masking(error)))?;
             match attribute.key.as_ref() {
-                "xsi:nil" => self.nodes[node].is_nil = matches!(&*value, "true" | "1"),
+                name if let Some(prefix) = name.strip_suffix(":nil")
+                    && (prefix == "xsi" || self.nil_prefixes.iter().any(|it| it == prefix)) =>
+                {
+                    self.nodes[node].is_nil = matches!(&*value, "true" | "1")
+                }
                 name if name == "xmlns" || name.starts_with("xmlns:") => {}
                 name => drop(self.push(name, &value)?),
             }
         }
         Ok(())
+    }
+
+    fn note_namespaces(&mut self, element: &BytesStart) {
+        if !element.attributes_raw().contains(SCHEMA_INSTANCE) {
+            return;
+        }
+        for attribute in element.attributes().flatten().filter(|it| it.value == SCHEMA_INSTANCE) {
+            let prefix = attribute.key.0.strip_prefix("xmlns:").map(str::to_owned);
+            let prefix = prefix.filter(|prefix| !self.nil_prefixes.contains(prefix));
+            self.nil_prefixes.extend(prefix);
+        }
+    }
+
+    pub fn size(&self) -> usize {
+        self.count
+    }
+
+    /// Whether some element has two children of one name in a row.
+    pub fn holds_a_list(&self) -> bool {
+        let has_twin = |node: usize| {
+            let mut pairs = self.children(node).zip(self.children(node).skip(1));
+            pairs.any(|(a, b)| self.nodes[a].name == self.nodes[b].name)
+        };
+        (0..self.count).any(has_twin)
     }
 
     fn add_text(&mut self, text: &str) {
@@ -88,11 +125,14 @@ impl Tree {
 
     /// The node as XML that reads back the same, with attributes as elements.
     pub fn write(&self, node: usize, out: &mut String) {
-        let Node { name, text, end, .. } = &self.nodes[node];
+        let Node { name, text, end, is_nil } = &self.nodes[node];
         let (opening, closing) = if name == TEXT {
             Default::default()
         } else {
-            (format!("<{name}>"), format!("</{name}>"))
+            (
+                format!("<{name}{}>", if *is_nil { r#" xsi:nil="true""# } else { "" }),
+                format!("</{name}>"),
+            )
         };
         out.push_str(&opening);
         if *end == node + 1 {
@@ -148,7 +188,7 @@ pub fn trees(
                     Error::local(format!("cannot read: {cause}"))
                 }
                 quick_xml::Error::Io(cause) => Error::input(cause.to_string()),
-                other => malformed(other),
+                other => malformed(redact::unless_masking(other)),
             });
             match event? {
                 Event::Start(_) if tree.open.len() + above.len() >= MAX_DEPTH => {
@@ -164,6 +204,7 @@ pub fn trees(
                         (tree.count, record_line, has_records) = (0, line, true);
                         tree.start(&element)?;
                     } else {
+                        tree.note_namespaces(&element);
                         above.push(progress);
                     }
                 }
@@ -188,7 +229,8 @@ pub fn trees(
                             let text = quick_xml::escape::resolve_xml_entity(&name);
                             tree.add_text(text.ok_or_else(|| {
                                 Error::input(format!(
-                                    "&{name:.40}; is an entity from a DTD, and those are not read"
+                                    "&{:.40}; is an entity from a DTD, and those are not read",
+                                    redact::unless_masking(&name)
                                 ))
                             })?);
                         }

@@ -1,11 +1,35 @@
-//! Taking the user's values out of the server's messages, which echo them.
+//! Keeping the user's values out of messages, and out of the server's, which echo them.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
 const MASK: &str = "***";
 
 /// The values of the run's `-ARG` and `-ARGJSON` flags, as text.
 static PRIVATE_VALUES: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+/// Set in a run that masks. A record that cannot be read may have its clear values anywhere, so no
+/// message then quotes any part of an input.
+static IS_MASKING: AtomicBool = AtomicBool::new(false);
+
+pub fn start_masking() {
+    IS_MASKING.store(true, Relaxed);
+}
+
+pub fn is_masking() -> bool {
+    IS_MASKING.load(Relaxed)
+}
+
+/// Something from an input, for a message.
+pub fn unless_masking(text: impl std::fmt::Display) -> String {
+    if is_masking() { MASK.into() } else { text.to_string() }
+}
+
+/// The start of a cell or a line, for a message.
+pub fn quoted(text: &str) -> String {
+    unless_masking(format_args!("{:?}", text.chars().take(60).collect::<String>()))
+}
 
 /// Keeps a value out of every message from now on.
 pub fn hide(value: &str) {
@@ -25,6 +49,9 @@ pub fn stored_value(json: String) -> String {
 /// A message of the server's, with no command dump, session id or private value.
 pub fn server_message(message: &str) -> String {
     let message = without_command(message);
+    if is_masking() {
+        return before_values(&message);
+    }
     let mut values = PRIVATE_VALUES.lock().unwrap_or_else(PoisonError::into_inner);
     if values.is_empty() {
         return message;
@@ -33,6 +60,21 @@ pub fn server_message(message: &str) -> String {
     values.sort_by(|a, b| b.len().cmp(&a.len()).then_with(|| a.cmp(b)));
     values.dedup();
     without_values(&message, &values)
+}
+
+/// The words of a message up to the first place at which the server may echo a value.
+fn before_values(message: &str) -> String {
+    let cause = message.rsplit(":: caused by :: ").next().unwrap_or(message);
+    // The first word may be a code, such as E11000.
+    let start = cause.find([' ', ':', '\'', '"']).unwrap_or(0);
+    let is_plain = |letter: char| letter.is_ascii_alphabetic() || " $_-,.".contains(letter);
+    let end = cause[start..].find(|letter| !is_plain(letter));
+    // Where a value has no quotes, the mark may stand inside it.
+    let whole_words = |end: usize| match cause[start + end..].starts_with(':') {
+        true => &cause[..start + end],
+        false => cause[..start + end].rsplit_once(' ').map_or("", |(words, _)| words),
+    };
+    end.map_or(cause.into(), |end| format!("{} {MASK}", whole_words(end)))
 }
 
 fn without_command(message: &str) -> String {

@@ -5,6 +5,7 @@ pub mod monetdb;
 pub mod proxy;
 pub mod secured;
 pub mod server;
+pub mod workbook;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -19,6 +20,8 @@ pub use server::{Mongod, block_on, replica_set, standalone};
 use tempfile::TempDir;
 
 pub const PROGRAM: &str = env!("CARGO_BIN_EXE_mongopipe");
+
+pub const INGEST: &str = "ingest -INPUTDIRECTORY in -OUTPUTDIRECTORY out -SETTLETIME 0 -ONCE";
 
 pub struct Place<'a> {
     pub server: &'a Mongod,

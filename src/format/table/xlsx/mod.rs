@@ -4,9 +4,9 @@
 mod package;
 mod strings;
 mod styles;
+mod write;
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::ops::ControlFlow::{self, Break, Continue};
 
 use package::{
@@ -16,10 +16,13 @@ use package::{
 use quick_xml::events::BytesStart;
 use strings::{SharedStrings, Text};
 use styles::Style;
+pub use write::SheetEncoder;
 
+use super::Layout;
+use super::header::is_value;
 use super::row::{MAX_COLUMNS, Mark, Row, Span, Visit, too_many_columns};
 use crate::error::{Error, IoContext, Result};
-use crate::storage::temporary::USING_IT;
+use crate::storage::temporary::{Scratch, USING_IT};
 
 pub(super) const NO_VALUE: &str =
     "a formula has no saved value; open the workbook in a spreadsheet and save it";
@@ -56,7 +59,7 @@ struct Cell {
     /// From 1.
     column: usize,
     kind: Type,
-    style: Style,
+    style: Option<usize>,
     has_formula: bool,
     has_value: bool,
 }
@@ -83,7 +86,7 @@ fn split_path(path: &str) -> (&str, &str) {
 
 impl Cell {
     /// A cell with no address follows `self`.
-    fn next(&self, tag: &BytesStart, styles: &[Style]) -> Result<Self> {
+    fn next(&self, tag: &BytesStart) -> Result<Self> {
         let mut cell = Self { line: self.line, column: self.column + 1, ..Self::default() };
         for found in tag.attributes().with_checks(false) {
             let found = found.map_err(unreadable)?;
@@ -94,10 +97,7 @@ impl Cell {
                     cell.column = letters.fold(0, |sum, it| sum * 26 + usize::from(it & 31));
                     cell.line = line_number(line)?;
                 }
-                ("s", index) => {
-                    let style = index.parse().ok().and_then(|index: usize| styles.get(index));
-                    cell.style = style.copied().unwrap_or_default();
-                }
+                ("s", index) => cell.style = index.parse().ok(),
                 ("t", "n") => cell.kind = Type::Number,
                 ("t", "s") => cell.kind = Type::Shared,
                 ("t", "b") => cell.kind = Type::Bool,
@@ -118,7 +118,7 @@ fn line_number(text: &str) -> Result<u32> {
 }
 
 impl Workbook {
-    fn open(file: File) -> Result<(Self, Vec<Sheet>)> {
+    fn open(file: Scratch) -> Result<(Self, Vec<Sheet>)> {
         let mut package = Package::open(file)?;
         let main = relations(&mut package, "", "/officeDocument")?.into_values().min();
         let main = main.ok_or_else(|| unreadable("it names no main part"))?;
@@ -169,7 +169,7 @@ impl Workbook {
                     (cell.line, cell.column) = (stated.unwrap_or(cell.line.saturating_add(1)), 0);
                 }
                 Node::Start("c", tag) => {
-                    cell = cell.next(tag, styles)?;
+                    cell = cell.next(tag)?;
                     content.clear();
                 }
                 Node::Start("f", _) => cell.has_formula = true,
@@ -208,8 +208,16 @@ impl Workbook {
                         spans.push(Span { start: text.len(), end: text.len(), mark: Mark::Bare });
                     }
                     let start = text.len();
-                    let mark = write(&cell, &content.value, strings, *counts_from_1904, &mut text)
-                        .map_err(|error| error.at(format_args!("row {line}")))?;
+                    let style = cell.style.and_then(|it| styles.get(it)).unwrap_or(&Style::Number);
+                    let mark = write(
+                        cell.kind,
+                        style,
+                        &content.value,
+                        strings,
+                        *counts_from_1904,
+                        &mut text,
+                    )
+                    .map_err(|error| error.at(format_args!("row {line}")))?;
                     if text.len() > start {
                         spans[cell.column - 1] = Span { start, end: text.len(), mark };
                     }
@@ -226,30 +234,41 @@ impl Workbook {
         })
     }
 
-    /// Whether two of its first rows have two cells each, which a cover or a page of notes lacks.
-    fn holds_a_table(&mut self, sheet: &Sheet) -> Result<bool> {
-        let mut wide_rows = 0;
+    fn content(&mut self, sheet: &Sheet) -> Result<Content> {
+        let (mut filled_rows, mut table_rows) = (0, 0);
         self.rows(sheet, |row| {
-            let is_wide = row.cells().filter(|cell| !cell.raw.is_empty()).count() > 1;
-            wide_rows += u8::from(is_wide && row.line <= 100);
-            Ok(if wide_rows == 2 || row.line > 100 { Break(()) } else { Continue(()) })
+            filled_rows += u8::from(row.filled() > 0);
+            table_rows += u8::from(row.filled() > 1 || row.cells().any(is_value));
+            Ok(if table_rows == 2 || filled_rows == 100 { Break(()) } else { Continue(()) })
         })?;
-        Ok(wide_rows == 2)
+        Ok(match (table_rows, filled_rows) {
+            (2, _) | (_, 100) => Content::Table,
+            (_, 0) => Content::Empty,
+            _ => Content::Notes,
+        })
     }
 }
 
+#[derive(PartialEq)]
+enum Content {
+    Empty,
+    /// A few lines of text, as on a cover.
+    Notes,
+    Table,
+}
+
 fn write(
-    cell: &Cell,
+    kind: Type,
+    style: &Style,
     content: &str,
     strings: &mut SharedStrings,
     counts_from_1904: bool,
     out: &mut String,
 ) -> Result<Mark> {
     let invalid = || unreadable("a cell's value does not fit its type");
-    match (cell.kind, content.trim_ascii()) {
+    match (kind, content.trim_ascii()) {
         (Type::Unstated | Type::Number, text) if let Ok(number) = text.parse() => {
-            cell.style.write(number, counts_from_1904, out).map_err(unreadable)?;
-            return Ok(Mark::Native);
+            return style.write((number, text), counts_from_1904, out).map_err(unreadable);
         }
         (Type::Text | Type::Unstated | Type::Date, _) => out.push_str(content),
         (_, "") => {}
@@ -263,30 +282,44 @@ fn write(
         }),
         (Type::Number, _) => return Err(invalid()),
     }
-    Ok(if cell.kind == Type::Date { Mark::Native } else { Mark::Text })
+    Ok(if kind == Type::Date { Mark::Native } else { Mark::Text })
 }
 
-/// Returns a remark if there are other sheets.
-pub fn rows(file: File, wanted: Option<&str>, visit: Visit) -> Result<Option<String>> {
-    let (mut workbook, mut sheets) = Workbook::open(file)?;
-    sheets.retain(|sheet| wanted.is_some() || sheet.is_visible);
-    let mut fitting = Vec::new();
-    for sheet in &sheets {
-        let fits = match wanted {
-            Some(wanted) => sheet.name.to_lowercase() == wanted.to_lowercase(),
-            None => sheets.len() == 1 || workbook.holds_a_table(sheet)?,
-        };
-        fitting.extend(fits.then_some(sheet));
+/// Reads the sheet that is named, else the first visible one that is no cover. Returns a warning
+/// if others hold something too.
+pub fn rows(file: Scratch, layout: &Layout, visit: Visit) -> Result<Option<String>> {
+    let (mut workbook, sheets) = Workbook::open(file)?;
+    let names = |sheets: &[&Sheet]| {
+        sheets.iter().map(|sheet| format!("{:?}", sheet.name)).collect::<Vec<_>>().join(", ")
+    };
+    let which = |sheets: &[&Sheet]| {
+        Error::input(format!("say which sheet to read, with -SHEET; there are: {}", names(sheets)))
+    };
+    let (all, mut filled, mut first_table) = (Vec::from_iter(&sheets), Vec::new(), None);
+    let visible: Vec<_> = sheets.iter().filter(|sheet| sheet.is_visible).collect();
+    if let Some(wanted) = &layout.sheet {
+        let named = sheets.iter().find(|sheet| sheet.name.to_lowercase() == wanted.to_lowercase());
+        filled.push(named.ok_or_else(|| which(&all))?);
+    } else if visible.len() > 1 {
+        for sheet in &visible {
+            let content = workbook.content(sheet)?;
+            first_table = first_table.or((content == Content::Table).then_some(filled.len()));
+            filled.extend((content != Content::Empty).then_some(*sheet));
+        }
     }
-    let [sheet] = fitting[..] else {
-        let names: Vec<_> = sheets.iter().map(|sheet| &*sheet.name).collect();
-        return Err(Error::input(format!(
-            "say which sheet to read, with -SHEET; there are: {}",
-            names.join(", ")
-        )));
+    if filled.len() > 1 && layout.needs_named_sheet {
+        return Err(which(&filled));
+    }
+    let sheet = match filled.is_empty() {
+        true => *visible.first().ok_or_else(|| which(&all))?,
+        false => filled.remove(first_table.unwrap_or(0)),
     };
     workbook.rows(sheet, |row| visit(row).map(Continue))?;
-    Ok((wanted.is_none() && sheets.len() > 1).then(|| {
-        format!("only the sheet {:?} holds a table, so the others are not read", sheet.name)
+    Ok((!filled.is_empty()).then(|| {
+        format!(
+            "only the sheet {:?} is read, and not {}; -SHEET names one",
+            sheet.name,
+            names(&filled)
+        )
     }))
 }

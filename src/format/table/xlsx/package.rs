@@ -1,7 +1,6 @@
 //! The XML parts of a workbook, streamed. The limits go by the bytes read, not by the zip's word.
 
 use std::borrow::Cow;
-use std::fs::File;
 use std::io::{BufReader, Read};
 use std::ops::ControlFlow;
 
@@ -10,6 +9,7 @@ use quick_xml::events::{BytesStart, Event};
 
 use crate::error::{Error, Result};
 use crate::format::raw::{MAX_DEPTH, MAX_DOCUMENT_BYTES};
+use crate::storage::temporary::Scratch;
 
 /// For a part that is read into memory.
 pub const MAX_HELD_BYTES: u64 = 32 << 20;
@@ -44,10 +44,10 @@ pub fn attribute<'a>(tag: &'a BytesStart, name: &str) -> Result<Option<Cow<'a, s
     Ok(None)
 }
 
-pub struct Package(zip::ZipArchive<BufReader<File>>);
+pub struct Package(zip::ZipArchive<BufReader<Scratch>>);
 
 impl Package {
-    pub fn open(file: File) -> Result<Self> {
+    pub fn open(file: Scratch) -> Result<Self> {
         zip::ZipArchive::new(BufReader::new(file)).map(Self).map_err(|error| {
             unreadable(format_args!("{error}; is it an .xls, or has it a password?"))
         })

@@ -7,6 +7,7 @@ use tempfile::SpooledTempFile;
 
 use super::package::{MAX_STREAMED_BYTES, MAX_TEXT_BYTES, Node, Package, attribute, too_large};
 use crate::error::{IoContext, Result};
+use crate::storage::sealed::Sealed;
 use crate::storage::temporary::USING_IT;
 
 /// Gathers the `t` and `v` elements of a string or a cell, without phonetic readings.
@@ -68,7 +69,7 @@ fn unescape(mut text: &str) -> String {
 
 /// In memory while they are small, and then in temporary files.
 pub struct SharedStrings {
-    text: SpooledTempFile,
+    text: Sealed<SpooledTempFile>,
     /// Where each string starts in `text`, and the last ends.
     offsets: SpooledTempFile,
     count: u64,
@@ -76,7 +77,8 @@ pub struct SharedStrings {
 
 impl SharedStrings {
     pub fn read(package: &mut Package, path: &str) -> Result<Self> {
-        let [mut text, mut offsets] = [24 << 20, 8 << 20].map(SpooledTempFile::new);
+        let mut text = Sealed::new(SpooledTempFile::new(24 << 20));
+        let mut offsets = SpooledTempFile::new(8 << 20);
         let mut count = 0;
         if package.has(path) {
             let (mut text, mut offsets) = (BufWriter::new(&mut text), BufWriter::new(&mut offsets));

@@ -1,12 +1,15 @@
 //! `import`: files into a collection.
 
+mod checks;
+
 use std::path::PathBuf;
 
 use crate::checkpoint::{Identity, Store};
 use crate::connect::Endpoint;
-use crate::error::{Result, plural};
-use crate::format::table::Header;
+use crate::error::{Error, Result, plural};
+use crate::format::table::{Header, Quotes};
 use crate::mongo::ids::IdSeed;
+use crate::mongo::listen::Expect;
 use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::write::Order;
@@ -30,6 +33,17 @@ pub struct Import {
     pub write: WriteOptions,
     pub rejects: PathBuf,
     pub checkpoint: Option<PathBuf>,
+    /// The mode is upsert only because there is a key.
+    pub is_mode_implied: bool,
+    pub expect: Option<Expect>,
+    pub is_dry_run: bool,
+}
+
+impl Import {
+    /// Whether it could erase fields without the user's having said so.
+    fn may_erase(&self, destination: &Destination) -> bool {
+        self.is_mode_implied && destination.keeps_documents()
+    }
 }
 
 fn identity(import: &Import, inputs: &[Input]) -> Result<Identity> {
@@ -50,6 +64,8 @@ fn identity(import: &Import, inputs: &[Input]) -> Result<Identity> {
         "the setting of --useArrayIndexFields",
         vec![layout.numbers_are_indexes.to_string()],
     )?;
+    identity
+        .bind("the choice of --type or -FORMAT", vec![layout.is_like_mongoimport.to_string()])?;
     Ok(identity)
 }
 
@@ -58,7 +74,10 @@ pub async fn run(import: Import) -> Result<()> {
     server.require_primary().await?;
     let session = &mut Session::for_writing(&server).await?;
     let mut destination = Destination::check(session, &import.write).await?;
-    let inputs = import.files.open(Passes::One).await?;
+    let stages = &import.shaping.stages;
+    let is_checked_first = import.expect.is_some() || import.may_erase(&destination);
+    let passes = if is_checked_first && !import.is_dry_run { Passes::Several } else { Passes::One };
+    let inputs = import.files.open(passes, stages).await?;
     let (mut store, saved) = match &import.checkpoint {
         Some(path) => {
             let identity = identity(&import, &inputs)?.on("the deployment", session).await?;
@@ -91,6 +110,10 @@ pub async fn run(import: Import) -> Result<()> {
     reading.typing.stored.clone_from(&saved.job.stored_types);
     reading.typing.replaces_stored = import.write.replaces;
     reading.skips_values_without_records = !saved.job.numbers_every_value;
+    // Release 0.1 took every quote, and its checkpoint counts the rows that it found so.
+    if !saved.job.numbers_every_value {
+        reading.layout.quotes = Quotes::Always;
+    }
     let mut tracker = Tracker::new(saved, store.as_mut(), on_reject);
     if is_resumed {
         destination.open(session, &mut tracker).await?;
@@ -105,9 +128,20 @@ pub async fn run(import: Import) -> Result<()> {
             plural(tracker.saved.summary.read, "record")
         ));
     }
-    let stages = &import.shaping.stages;
-    let inputs = Inputs::survey_and_report(inputs, reading, stages).await;
-    let inputs = inputs.map_err(|error| error.then("Nothing was written"))?;
+    let checked = async {
+        let inputs = Inputs::survey_and_report(inputs, reading, stages).await?;
+        destination.adopt_names(session, &inputs.survey.columns).await?;
+        if import.is_dry_run {
+            checks::dry_run(&import, session, &destination, &inputs).await?;
+        } else if !is_resumed {
+            checks::before_writing(&import, session, &mut destination, &inputs).await?;
+        }
+        Ok(inputs)
+    };
+    let inputs = checked.await.map_err(|error: Error| error.then("Nothing was written"))?;
+    if import.is_dry_run {
+        return Ok(());
+    }
 
     let _shield = signal::Shield::up();
     let mut tracker = tracker.showing(Progress::new(inputs.size()), "record");

@@ -1,0 +1,243 @@
+//! `--rename`: gives fields other names, or moves them. It never overwrites one.
+
+use std::sync::Arc;
+
+use super::{Shaping, Sightings, StageFlag};
+use crate::error::{Error, Result};
+use crate::format::FieldChanges;
+use crate::format::edit::{self, Existing, Hit, Inside};
+use crate::format::path::{self, Path};
+use crate::format::raw::{self, Value, kind};
+use crate::pipeline::Stage;
+
+pub const FLAG: StageFlag = StageFlag {
+    name: "rename",
+    value_name: "OLD=NEW",
+    help: "Give a field another name or place. May be repeated",
+    build,
+};
+
+/// The deepest group is first, so that every old name is the source's.
+struct Rename(Vec<Group>);
+
+/// The renames whose two names start with the same path. They happen at once, so two fields can swap.
+struct Group {
+    /// This part may reach through arrays.
+    parent: Path,
+    /// From the parent.
+    old: Vec<Path>,
+    new: Vec<Path>,
+    whole_names: Vec<(Path, Path)>,
+    sightings: Sightings,
+}
+
+fn build(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
+    let mut pairs: Vec<(Path, Path)> = Vec::new();
+    for value in values {
+        let (old, new) = path::split_name(value, '=');
+        let (new, None) = path::split_name(new.unwrap_or_default(), '=') else {
+            return Err(Error::usage("--rename takes one old=new, and may be repeated"));
+        };
+        let (old, new) = (path::checked("--rename", &old)?, path::checked("--rename", &new)?);
+        if pairs.iter().any(|pair| pair.0 == old || pair.1 == new) {
+            return Err(Error::usage(format!("--rename has {old} or {new} twice")));
+        }
+        pairs.push((old, new));
+    }
+    let parent_of = |(old, new): &(Path, Path)| {
+        let shared = old.steps.iter().zip(&new.steps).take_while(|(a, b)| a == b).count();
+        Path::of(old.steps[..shared.min(old.steps.len() - 1).min(new.steps.len() - 1)].to_vec())
+    };
+    pairs.sort_by_key(|pair| {
+        std::cmp::Reverse((parent_of(pair).steps.len(), parent_of(pair).to_string()))
+    });
+    let group = |pairs: &[(Path, Path)]| {
+        let parent = parent_of(&pairs[0]);
+        let below = |path: &Path| Path::of(path.steps[parent.steps.len()..].to_vec());
+        let (old, new) = pairs.iter().map(|(old, new)| (below(old), below(new))).unzip();
+        let watched: Vec<_> = pairs.iter().map(|(old, _)| old.clone()).collect();
+        let sightings = Sightings::of(FLAG.name, &watched);
+        Group { old, new, whole_names: pairs.to_vec(), sightings, parent }
+    };
+    Ok(Arc::new(Rename(pairs.chunk_by(|a, b| parent_of(a) == parent_of(b)).map(group).collect())))
+}
+
+impl Group {
+    fn apply(&self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        if self.parent.steps.is_empty() {
+            return self.within(Value::document(document), out);
+        }
+        let parent = std::slice::from_ref(&self.parent);
+        edit::rewrite(parent, Inside::Paths, document, out, |hit: Hit, out| {
+            let beyond = &hit.key[hit.key.len() - hit.beyond..];
+            // A key such as `to.city` is renamed as the path that it spells.
+            let spelled = self.old.iter().position(|old| beyond.get(1..) == Some(old.as_bytes()));
+            match spelled {
+                Some(index) => {
+                    self.sightings.note(index);
+                    let start = &hit.key[..=hit.key.len() - hit.beyond];
+                    raw::put(out, [start, self.new[index].as_bytes()].concat(), hit.value);
+                }
+                None if hit.beyond > 0 => raw::put(out, hit.key, hit.value),
+                None => {
+                    raw::put_key(out, hit.value.kind, hit.key);
+                    self.within(hit.value, out)?;
+                }
+            }
+            Ok(())
+        })
+    }
+
+    /// Appends the parent's value, with its fields renamed.
+    fn within(&self, parent: Value, out: &mut Vec<u8>) -> Result<()> {
+        if parent.kind == kind::ARRAY {
+            let start = raw::open(out);
+            for (key, value) in raw::elements(parent.bytes) {
+                raw::put_key(out, value.kind, key);
+                self.within(value, out)?;
+            }
+            raw::close(out, start);
+            return Ok(());
+        } else if parent.kind != kind::DOCUMENT {
+            out.extend_from_slice(parent.bytes);
+            return Ok(());
+        }
+        let (start, mut moved) = (out.len(), Vec::new());
+        self.take_fields(parent.bytes, b"", &mut moved, out)?;
+        for (index, value) in moved {
+            let before = out.split_off(start);
+            edit::set(&self.new[index], value, Existing::Refuse, &before, out)
+                .map_err(|error| self.failure(index, &error.message))?;
+        }
+        Ok(())
+    }
+
+    /// Appends a document at `above`. A field that only gets another name keeps its place, and the
+    /// others are left to be `moved`. A subdocument that has lost all its fields goes too.
+    fn take_fields<'a>(
+        &self,
+        document: &'a [u8],
+        above: &[u8],
+        moved: &mut Vec<(usize, Value<'a>)>,
+        out: &mut Vec<u8>,
+    ) -> Result<()> {
+        let start = raw::open(out);
+        let (mut copied, mut offset, mut renamed) = (4, 4, false);
+        let mut may_collide = false;
+        for (key, value) in raw::elements(document) {
+            let element = offset..offset + key.len() + 2 + value.bytes.len();
+            offset = element.end;
+            let rest = |old: &Path| {
+                old.as_bytes().strip_prefix(above)?.strip_prefix(key).map(|it| it.first().copied())
+            };
+            let exact = self.old.iter().position(|old| rest(old) == Some(None));
+            let inner = self.old.iter().position(|old| rest(old) == Some(Some(b'.')));
+            if exact.is_none() && inner.is_none_or(|_| !value.is_container()) {
+                may_collide |= self.new.iter().any(|new| new.as_bytes() == key);
+                continue;
+            }
+            out.extend_from_slice(&document[copied..element.start]);
+            copied = element.end;
+            let before = out.len();
+            let stays = exact.filter(|index| above.is_empty() && self.new[*index].steps.len() == 1);
+            raw::put_key(out, value.kind, stays.map_or(key, |it| self.new[it].as_bytes()));
+            let body = out.len();
+            match inner.filter(|_| exact.is_none() || stays.is_some()) {
+                Some(_) if value.kind == kind::DOCUMENT => {
+                    self.take_fields(value.bytes, &[above, key, b"."].concat(), moved, out)?
+                }
+                Some(index)
+                    if edit::has(
+                        &self.old[index],
+                        &raw::build(|it| raw::put(it, [above, key].concat(), value)),
+                    ) =>
+                {
+                    return Err(self.failure(index, "it is inside an array, and cannot leave it"));
+                }
+                _ => out.extend_from_slice(value.bytes),
+            }
+            exact.into_iter().for_each(|index| self.sightings.note(index));
+            renamed |= stays.is_some();
+            may_collide |= stays.is_none();
+            let is_emptied =
+                out[body..] == *raw::EMPTY_DOCUMENT && value.bytes != raw::EMPTY_DOCUMENT;
+            if stays.is_none() && (exact.is_some() || is_emptied) {
+                out.truncate(before);
+                moved.extend(exact.map(|index| (index, value)));
+            }
+        }
+        out.extend_from_slice(&document[copied..offset]);
+        raw::close(out, start);
+        let is_twice = |index: &usize| {
+            let named = |(key, _): &(&[u8], Value)| *key == self.new[*index].as_bytes();
+            raw::elements(&out[start..]).filter(named).count() > 1
+        };
+        match (0..self.new.len()).filter(|_| may_collide && renamed).find(is_twice) {
+            Some(index) => Err(self.failure(index, "it has a field of that name already")),
+            None => Ok(()),
+        }
+    }
+
+    fn failure(&self, index: usize, cause: &str) -> Error {
+        let (old, new) = &self.whole_names[index];
+        Error::input(format!("{old} cannot be renamed to {new}: {cause}"))
+    }
+}
+
+impl Stage for Rename {
+    fn apply(&self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        let start = out.len();
+        for (index, group) in self.0.iter().enumerate() {
+            let earlier = (index > 0).then(|| out.split_off(start));
+            group.apply(earlier.as_deref().unwrap_or(document), out)?;
+        }
+        Ok(())
+    }
+
+    fn describe(&self, changes: &mut FieldChanges) {
+        changes.renamed.extend(self.0.iter().map(|group| group.whole_names.clone()));
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.iter().flat_map(|group| group.sightings.warnings()).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::stage::applied;
+
+    #[test]
+    fn fields_keep_their_place_or_move() {
+        for (renames, before, after) in [
+            (&["Cust No.=no", "a=b", "b=a"][..], "{'Cust No.': 1, a: 2, b: 3}", "{no:1,b:2,a:3}"),
+            (&["i.s=i.sku"], "{i: [{s: 1, n: 2}, 3, {n: 4}]}", "{i:[{sku:1,n:2},3,{n:4}]}"),
+            (&["to.city=city", "zip=at.zip"], "{to: {city: 1}, zip: 2}", "{city:1,at:{zip:2}}"),
+            (&["to=at", "to.c=to.city"], "{to: {c: 1}}", "{at:{city:1}}"),
+            (&["to=at", "to.c=city"], "{to: {c: 1, z: 2}}", "{at:{z:2},city:1}"),
+            (&["a=a.value"], "{a: 1}", "{a:{value:1}}"),
+            (
+                &["or.lower=low", "a.b=a.c"],
+                "{or: 1, 'or.lower': 2, 'a.b': 3}",
+                "{or:1,low:2,a.c:3}",
+            ),
+            (&["a=b"], "{b: 1}", "{b:1}"),
+        ] {
+            assert_eq!(applied(&FLAG, renames, before).unwrap(), after);
+        }
+    }
+
+    #[test]
+    fn nothing_is_overwritten() {
+        for (rename, document, cause) in [
+            ("a=b", "{a: 1, b: 2}", "already"),
+            ("a=b.c", "{a: 1, b: {c: 2}}", "already"),
+            ("a=b.c", "{a: 1, b: 2}", "no subdocument"),
+            ("a=b.c", "{a: 1, b: []}", "array"),
+            ("i.s=s", "{i: [{s: 1}]}", "inside an array"),
+        ] {
+            assert!(applied(&FLAG, &[rename], document).unwrap_err().contains(cause), "{rename}");
+        }
+    }
+}
