@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, cast
 
 import bson
+import openpyxl
 
 from harness import Bench, Contender, digest
 
@@ -40,7 +41,7 @@ def export(bench: Bench) -> None:
         )
 
     peer = f"mongoexport --quiet {bench.uri} -c rows --type csv -f {ROW_FIELDS}"
-    for title, flags, goal in [("given the fields", f"-FIELDS {ROW_FIELDS}", 10), ("finding the columns", "", 6)]:
+    for title, flags, goal in [("given the fields", f"-FIELDS {ROW_FIELDS}", 10), ("finding the columns", "", 10)]:
         bench.compare(
             f"500,000 rows to CSV, {title}",
             [
@@ -49,6 +50,29 @@ def export(bench: Bench) -> None:
             ],
             runs=3,
         )
+
+
+def shaping(bench: Bench) -> None:
+    bench.load("orders")
+    bench.load("rows")
+    key = bench.file("key", "openssl rand -hex 32")
+    shapes = "--rename no=number --rename items.sku=items.code --omit note --set partner=acme"
+    masks = f"--mask customer.email=email --mask customer.name=hash --mask customer.address.zip=last4 --mask-key-file {key}"
+    flags = {"": "", ", shaped": shapes, ", masked": masks, ", shaped and masked": f"{shapes} {masks}"}
+    contenders = [Contender(f"mongopipe export{name}", f"mongopipe export -C orders {it}") for name, it in flags.items()]
+    bench.compare("300,000 orders to JSON, with stages (goal: under 1.5x)", contenders, runs=11)
+
+    def cells() -> object:
+        with bench.out.open("rb") as file:
+            rows = openpyxl.load_workbook(file, read_only=True).worksheets[0].values
+            return digest(repr([float(it) if type(it) is int else it for it in row]).encode() for row in rows)
+
+    peer = f"{sys.executable} {Path(__file__).parent}/workbook_peer.py {bench.uri} {ROW_FIELDS} 100000"
+    contenders = [
+        Contender("mongopipe export", f"mongopipe export -C rows -LIM 100000 -FORMAT xlsx -f {ROW_FIELDS}", cells),
+        Contender("pymongo + openpyxl", peer, cells, goal=5),
+    ]
+    bench.compare("100,000 rows to xlsx", contenders, runs=1)
 
 
 def import_(bench: Bench) -> None:
@@ -139,6 +163,14 @@ def shapes(bench: Bench) -> None:
             Contender("mongodump, raw BSON", f"mongodump --quiet {bench.uri} -c in -o -"),
         ]
         bench.compare(f"{name} out", contenders, runs=1)
+
+
+def formats(bench: Bench) -> None:
+    maker = f"{sys.executable} {Path(__file__).parent}/shapes.py"
+
+    def stored() -> object:
+        return bench.stored("in", projection={"_id": False})
+
     plain = bench.sample("rows", 200_000)
     bench.empty("in")
     bench.run(f"mongopipe import -C in {plain}")
@@ -152,7 +184,8 @@ def shapes(bench: Bench) -> None:
         Contender(f"mongopipe import, {''.join(path.suffixes)}", f"mongopipe import -C in {path}", stored)
         for path in paths
     ]
-    bench.compare("200,000 rows in each packing and format", contenders, before=lambda: bench.empty("in"), runs=3)
+    title = "200,000 rows in each packing and format (goal: under 1.2x)"
+    bench.compare(title, contenders, before=lambda: bench.empty("in"))
 
 
 def memory(bench: Bench) -> None:

@@ -274,7 +274,7 @@ fn a_name_is_an_ordinary_file_of_the_format_that_it_claims() {
     p.sh("echo old > log; mongopipe export -C c -OUT /dev/stdout >> log; cat log")
         .prints("old\n{\"_id\":0}");
     p.run("export -C c -OUT /dev/stdout -CHECKPOINT k").fails(2, "ordinary file");
-    for name in ["x.xls", "x.csv.bz2", "x.csv.XZ -FORMAT csv", "x.parquet.gz", "x.xlsx", "x.zip"] {
+    for name in ["x.xls", "x.csv.bz2", "x.csv.XZ -FORMAT csv", "x.parquet.gz", "x.xml", "x.zip"] {
         p.run(&format!("export -C c -OUT {name}")).fails(2, "-OUT takes");
     }
     p.run("export -C c -OUT ftp://host/x.csv").fails(2, "ftp://");

@@ -69,7 +69,7 @@ fn dashes_hyphens_and_underscores_in_a_name_do_not_matter() {
             .counts(&[("inserted", 1)]);
     }
     assert_eq!(p.count("c"), 0);
-    p.run("import -C c -DRYRUN").fails(2, "unknown flag -DRYRUN").hides("nearest");
+    p.run("export -C c -DRYRUN").fails(2, "unknown flag -DRYRUN").hides("nearest");
 }
 
 #[test]

@@ -134,7 +134,7 @@ fn upsert_merge_and_delete() {
         import("-MODE merge", "{_id: 1, a: {x: 2}, e: {}, f: {}} {_id: 1}")
             .ok()
             .counts(&[("matched", 2), ("modified", 1)]);
-        import("-KEY k", "{_id: 9, k: 2.0, v: 1} {_id: 3, k: 3, v: 1} {_id: 4, k: 3, v: 2}")
+        import("-KEY k -MODE upsert", "{_id: 9, k: 2.0, v: 1} {_id: 3, k: 3, v: 1} {_id: 4, k: 3, v: 2}")
             .ok()
             .counts(&[("matched", 2), ("upserted", 1)]);
         let expected = [
@@ -182,7 +182,7 @@ fn the_last_record_of_a_key_wins_across_batches() {
     assert_eq!(p.index_names("c"), ["_id_"]);
     p.insert("c", (0..8000).map(|n| doc! { "k": -1 - n }));
     p.run("import -C c -KEY k in.json").fails(2, "-CREATEINDEX");
-    p.sh("echo '{k: 1}' | mongopipe import -C c -KEY k -CREATEINDEX").ok();
+    p.sh("echo '{k: 1}' | mongopipe import -C c -KEY k -MODE upsert -CREATEINDEX").ok();
     assert_eq!(p.index_names("c"), ["_id_", "k_1"]);
 }
 

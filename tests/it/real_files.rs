@@ -244,8 +244,8 @@ fn a_name_with_dots_is_literal_unless_it_is_a_path() {
     by_key("-MODE merge").ok().counts(&[("matched", 2), ("upserted", 1)]);
     let mut merged = first;
     merged.extend(doc! { "pm2.5": 9, "to": { "city": "Bonn", "zip": 1 } });
-    assert_eq!(p.bodies("c")[0], merged);
-    assert_eq!(p.bodies("c")[2], doc! { "Cust No.": 9, "pm2.5": 2, "to": { "zip": 2 } });
+    assert_eq!(p.bodies_by("c", "Cust No.")[0], merged);
+    assert_eq!(p.bodies_by("c", "Cust No.")[2], doc! { "Cust No.": 9, "pm2.5": 2, "to": { "zip": 2 } });
     by_key("-MODE delete").ok().counts(&[("deleted", 2)]);
 
     p.write("v.csv", "_id,pm2.5,to.zip\n1,1,1\n1,2,\n");
@@ -292,7 +292,9 @@ fn a_mongoimport_line_loads_what_mongoimport_loads() {
             .ok();
         let sorted = |collection| {
             let bodies = p.bodies(collection).into_iter();
-            std::collections::BTreeSet::from_iter(bodies.map(|it| it.to_string().replace("\"5\"", "5")))
+            std::collections::BTreeSet::from_iter(
+                bodies.map(|it| it.to_string().replace("\"5\"", "5")),
+            )
         };
         assert_eq!(sorted("ours"), sorted("theirs"));
         p.command(doc! { "dropDatabase": 1 });

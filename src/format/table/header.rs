@@ -221,7 +221,9 @@ impl<'a> Sample<'a> {
             Some(rival) if is_stated => Ok(rival),
             Some(rival) if self.is_sure_header(found) => either(rival, found),
             // Its last columns have no names.
-            Some(rival) if is_workbook || self.widths[found] <= rows[rival].spans.len() => Ok(rival),
+            Some(rival) if is_workbook || self.widths[found] <= rows[rival].spans.len() => {
+                Ok(rival)
+            }
             Some(rival) => Err(Error::input(format!(
                 "line {} has too few names for line {} and the rows after it",
                 rows[rival].line, rows[found].line

@@ -184,6 +184,13 @@ impl<'a> Place<'a> {
         self.stored(collection).into_iter().map(without_id).collect()
     }
 
+    /// The same in the order of an integer field. The ids of two runs in one second are in no order.
+    pub fn bodies_by(&self, collection: &str, field: &str) -> Vec<Document> {
+        let mut bodies = self.bodies(collection);
+        bodies.sort_by_key(|body| body.get_i32(field).unwrap());
+        bodies
+    }
+
     pub fn count(&self, collection: &str) -> u64 {
         let collection =
             self.server.client.database(&self.database).collection::<Document>(collection);
