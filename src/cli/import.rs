@@ -137,7 +137,10 @@ impl ImportFlags {
             Some(path) => Some(reading::field_file(path)?),
             None => self.fields.as_deref().map(reading::list),
         };
-        let blanks = if self.reading.header_line && !self.ignore_blanks {
+        let blanks = if self.reading.header_line
+            && self.reading.is_like_mongoimport
+            && !self.ignore_blanks
+        {
             Blanks::Text
         } else {
             Blanks::Skip

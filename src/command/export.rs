@@ -26,7 +26,7 @@ use crate::pipeline::{self, Job, OnReject, Saved, Tracker};
 use crate::runtime::progress::Progress;
 use crate::runtime::retry::RetryPolicy;
 use crate::runtime::{signal, trace};
-use crate::sink::{self, FileSink, Surveying};
+use crate::sink::{self, FileSink, GrowingTable, Surveying};
 use crate::source::{FileSource, MaskedPaths, QuerySource, RangePassed};
 use crate::stage::Shaping;
 use crate::storage::temporary::Temporary;
@@ -41,7 +41,7 @@ pub struct Export {
     pub encoder: MakeEncoder,
     pub writing: Writing,
     pub finds_columns: bool,
-    /// Whether the documents are kept as BSON, and written once the last has come.
+    /// Whether the documents are set aside, and written once the last has come.
     pub sets_aside: bool,
     pub max_bytes: Option<u64>,
     pub compression: Option<Compression>,
@@ -168,6 +168,12 @@ async fn write_in_two_passes(
     tracker: &mut Tracker<'_, RangePassed, Exporting>,
     file: &mut FileSink,
 ) -> Result<()> {
+    if let (None, Some(encoder)) = (&partial, file.encoder.as_csv()) {
+        let mut table = GrowingTable::new(encoder.clone())?;
+        pipeline::run(source, &export.shaping.stages, &mut table, tracker).await?;
+        table.write_to(file).await?;
+        return file.commit().await;
+    }
     let (aside, output) = match partial {
         Some((path, output)) => (local::file(&path), output),
         None => Temporary::start()?,

@@ -40,6 +40,34 @@ pub fn rewrite<E: FnMut(Hit, &mut Vec<u8>) -> Result<()>>(
     Rewriter { pending, inside, edit }.walk(0, Value::document(document), out)
 }
 
+/// The first letters of some names, which rule most keys out at a glance.
+#[derive(Clone, Copy)]
+pub struct Initials(u64);
+
+impl Initials {
+    #[inline]
+    fn bit(name: &[u8]) -> u64 {
+        1 << (name.first().unwrap_or(&b'.') % 64)
+    }
+
+    #[inline]
+    pub fn of<'a>(names: impl Iterator<Item = &'a [u8]>) -> Self {
+        Self(names.fold(0, |bits, name| bits | Self::bit(name)))
+    }
+
+    #[inline]
+    pub fn may_have(self, key: &[u8]) -> bool {
+        self.0 & Self::bit(key) != 0
+    }
+}
+
+/// What follows `prefix` in `name`. Names are too short to repay a call to memcmp.
+#[inline]
+pub fn after<'a>(name: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
+    let (start, rest) = name.split_at_checked(prefix.len())?;
+    start.iter().zip(prefix).all(|(a, b)| a == b).then_some(rest)
+}
+
 struct Rewriter<'p, E> {
     /// A stack of what is left of each path, at each level that is open.
     pending: Vec<(usize, &'p [u8])>,
@@ -54,9 +82,13 @@ impl<E: FnMut(Hit, &mut Vec<u8>) -> Result<()>> Rewriter<'_, E> {
         let start = raw::open(out);
         // Elements that stay as they are get copied in runs.
         let (mut copied, mut offset, mut count, mut has_moved) = (4, 4, 0, false);
+        let initials = Initials::of(self.pending[first..].iter().map(|(_, rest)| *rest));
         for (key, value) in raw::elements(container.bytes) {
             let element = offset..offset + key.len() + 2 + value.bytes.len();
             offset = element.end;
+            if !is_array && !initials.may_have(key) {
+                continue;
+            }
             let hit = self.follow(first..end, key, value, is_array);
             if hit.is_none() && self.pending.len() == end && !has_moved {
                 count += 1;
@@ -102,10 +134,7 @@ impl<E: FnMut(Hit, &mut Vec<u8>) -> Result<()>> Rewriter<'_, E> {
             {
                 self.pending.push((path, rest));
             }
-            if key.first() != rest.first() {
-                continue;
-            }
-            match (rest.strip_prefix(key), key.strip_prefix(rest)) {
+            match (after(rest, key), after(key, rest)) {
                 (Some([]), _) => hit = Some((path, 0)),
                 (Some([b'.', below @ ..]), _) if value.is_container() => {
                     self.pending.push((path, below))

@@ -129,8 +129,10 @@ fn json_path(text: &str) -> Option<Vec<Step>> {
 }
 
 /// `x:name` without its prefix.
+#[inline]
 pub fn local_name(name: &str) -> &str {
-    name.rsplit(':').next().unwrap_or(name)
+    // Names are too short to repay a call to memchr.
+    name.bytes().rposition(|byte| byte == b':').map_or(name, |colon| &name[colon + 1..])
 }
 
 impl Path {

@@ -7,6 +7,7 @@ use jiff::tz::TimeZone;
 
 use super::compress::StartFrame;
 use super::json::{self, Style};
+use super::table::CsvEncoder;
 use super::table::flatten::Flattener;
 use crate::error::{IoContext, Result};
 
@@ -31,6 +32,11 @@ pub trait FileEncoder: Encoder + Sync {
     /// A place near the end of some documents at which the text cannot be taken for whole.
     fn broken_end(&self, text: &[u8]) -> usize {
         text.len().saturating_sub(2)
+    }
+
+    /// CSV can be written before all its columns are known.
+    fn as_csv(&self) -> Option<&CsvEncoder> {
+        None
     }
 
     /// The package that its text goes into, in the place of a compression.

@@ -6,6 +6,7 @@ use super::lookup::get_field;
 use super::query::stage;
 use super::write::Order;
 use crate::format::difference::{fields_of, leaves};
+use crate::format::edit::{self, Inside};
 use crate::format::json::OwnedValue;
 use crate::format::path;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value, kind};
@@ -85,6 +86,10 @@ impl Method {
         }
     }
 
+    pub fn merges(&self) -> bool {
+        matches!(self.mode, Mode::Merge | Mode::Update)
+    }
+
     /// In JSON, `{"a.b": 1}` may be meant as a path, so only a name that cannot be one is merged.
     fn is_literal(&self, name: &[u8]) -> bool {
         let is_column = self.literal_names.iter().any(|column| column.as_bytes() == name);
@@ -118,6 +123,11 @@ impl Method {
 
     /// `id` is the record's, which counts only if there is no stored one.
     fn put_change(&self, record: &[u8], id: Option<Value>, out: &mut Vec<u8>) {
+        // The stored key may be an array, or be written otherwise, and a merge must not replace it.
+        let (mut rest, keeps_key) = (Vec::new(), self.merges() && !self.key.is_id());
+        let is_cut = keeps_key
+            && edit::rewrite(&self.key.0, Inside::Paths, record, &mut rest, |_, _| Ok(())).is_ok();
+        let record = if is_cut { &rest } else { record };
         let body = || raw::build(|out| put_without_id(record, out));
         match (self.mode, id) {
             (Mode::Delete, _) => raw::put_integer(out, "limit", 1),

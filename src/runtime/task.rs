@@ -99,3 +99,18 @@ impl<T: Send + 'static> Producer<T> {
         self.0.recv().await
     }
 }
+
+/// Runs `produce` on a thread of its own and gives each item that it makes to `consume`, on this
+/// one. For blocking code whose two halves take about as long.
+pub fn side_by_side<T: Send, R: Send>(
+    produce: impl FnOnce(&dyn Fn(T) -> Result<()>) -> Result<R> + Send,
+    consume: impl FnMut(T) -> Result<()>,
+) -> Result<R> {
+    let (queue, items) = std::sync::mpsc::sync_channel(1);
+    std::thread::scope(|scope| {
+        let producer = scope
+            .spawn(move || produce(&|item| queue.send(item).map_err(|_| Error::interrupted())));
+        items.into_iter().try_for_each(consume)?;
+        producer.join().map_err(|_| Error::local("a worker failed"))?
+    })
+}

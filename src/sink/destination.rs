@@ -204,6 +204,12 @@ impl<'a> Destination<'a> {
             let count = plural(catalog::estimate_count(session, namespace).await?, "document");
             caveats.push(format!("it would drop the {count} of {namespace}"));
         }
+        if self.options.mode == Mode::Delete && !self.key_is_unique {
+            caveats.push(
+                "the key is not unique, so a record that repeats one may delete another document"
+                    .into(),
+            );
+        }
         let is_other_unique = |index: &Vec<u8>| {
             raw::get(index, "unique").is_some_and(raw::Value::is_true)
                 && !indexes::makes_unique(index, &self.key)

@@ -21,7 +21,7 @@ pub const FAILURE_MARK: &[u8] =
 /// The time that a stalled reader gets to take the mark, after a signal.
 const MARK_PATIENCE: Duration = Duration::from_millis(200);
 
-const QUEUED_WRITES: usize = 3;
+pub(super) const QUEUED_WRITES: usize = 3;
 
 type Writer = Compressor<Box<dyn Output>>;
 
@@ -43,9 +43,9 @@ pub struct FileSink {
 
 /// Documents as a file has them.
 pub struct Text {
-    bytes: Arc<Vec<u8>>,
+    pub(super) bytes: Arc<Vec<u8>>,
     /// Where each is, if they may go into different parts.
-    places: Vec<Range<usize>>,
+    pub(super) places: Vec<Range<usize>>,
 }
 
 impl From<Vec<u8>> for Text {
@@ -126,6 +126,32 @@ impl FileSink {
         (rows as usize).max((count == 0).into())
     }
 
+    /// Queues `count` documents, in as many parts as they need.
+    pub(super) fn write_text(&mut self, count: usize, text: &Text) -> Result<Write> {
+        let most = self.encoder.max_documents();
+        let Some(max_bytes) = self.max_bytes else {
+            if self.count + count as u64 > most {
+                return Err(Error::input(format!("a file of this format holds {most} documents"))
+                    .then("--max-size, with {n} in the name, starts further files"));
+            }
+            return Ok(Write::Started(Box::pin(self.append(count, text, 0..text.bytes.len()))));
+        };
+        let mut places = &text.places[..];
+        // A step that fails makes every later one fail, so only the last is waited for.
+        loop {
+            let fitting;
+            (fitting, places) = places.split_at(self.room_for(places, max_bytes));
+            if let Some((first, last)) = fitting.first().zip(fitting.last()) {
+                let written = self.append(fitting.len(), text, first.start..last.end);
+                if places.is_empty() {
+                    return Ok(Write::Started(Box::pin(written)));
+                }
+            }
+            self.encoder.finish(std::mem::take(&mut self.part).0, &mut self.held);
+            drop(self.queue(|writer| writer.end_frame()?.next_part()));
+        }
+    }
+
     /// Ends the text, and puts the output in its place.
     pub async fn commit(&mut self) -> Result<()> {
         self.encoder.finish(self.part.0, &mut self.held);
@@ -186,28 +212,7 @@ impl Sink for FileSink {
     }
 
     async fn write(&mut self, batch: Batch, text: Text) -> Result<Write> {
-        let (count, most) = (batch.documents.len(), self.encoder.max_documents());
-        let Some(max_bytes) = self.max_bytes else {
-            if self.count + count as u64 > most {
-                return Err(Error::input(format!("a file of this format holds {most} documents"))
-                    .then("--max-size, with {n} in the name, starts further files"));
-            }
-            return Ok(Write::Started(Box::pin(self.append(count, &text, 0..text.bytes.len()))));
-        };
-        let mut places = &text.places[..];
-        // A step that fails makes every later one fail, so only the last is waited for.
-        loop {
-            let fitting;
-            (fitting, places) = places.split_at(self.room_for(places, max_bytes));
-            if let Some((first, last)) = fitting.first().zip(fitting.last()) {
-                let written = self.append(fitting.len(), &text, first.start..last.end);
-                if places.is_empty() {
-                    return Ok(Write::Started(Box::pin(written)));
-                }
-            }
-            self.encoder.finish(std::mem::take(&mut self.part).0, &mut self.held);
-            drop(self.queue(|writer| writer.end_frame()?.next_part()));
-        }
+        self.write_text(batch.documents.len(), &text)
     }
 
     async fn flush(&mut self) -> Result<Ack> {

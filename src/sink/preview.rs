@@ -94,7 +94,8 @@ impl<'a> Preview<'a> {
 
 impl Forecast {
     /// Counts a record whose key has a document. Fails with the server's reason to refuse it.
-    fn add_match(&mut self, mode: Mode, stored: &[u8], record: &[u8]) -> Result<(), String> {
+    fn add_match(&mut self, method: &Method, stored: &[u8], record: &[u8]) -> Result<(), String> {
+        let mode = method.mode;
         if mode == Mode::Insert {
             return Err(DUPLICATE.into());
         } else if mode == Mode::Delete {
@@ -103,7 +104,11 @@ impl Forecast {
         }
         let (replaces, mut changes) = (mode == Mode::Upsert, Vec::new());
         difference::compare(stored, record, &mut |change, path| {
-            changes.extend((replaces || change != Change::Removed).then(|| (change, path.to_vec())))
+            let is_key = || method.key.0.iter().any(|key| key.as_bytes() == path);
+            changes.extend(
+                (replaces || change != Change::Removed && !is_key())
+                    .then(|| (change, path.to_vec())),
+            )
         });
         if let Some((_, path)) = changes.iter().find(|(it, _)| *it == Change::Nested && !replaces) {
             let path = String::from_utf8_lossy(path);
@@ -163,7 +168,7 @@ impl Sink for Preview<'_> {
         let asked: Vec<_> = (0..records.len()).filter(is_first).collect();
         if let Some(namespace) = namespace {
             let found = |index: usize, stored: &[u8]| {
-                outcomes[index] = Some(forecast.add_match(mode, stored, records.document(index)))
+                outcomes[index] = Some(forecast.add_match(method, stored, records.document(index)))
             };
             lookup::stored_for(session, namespace, method, records, &asked, found).await?;
         }

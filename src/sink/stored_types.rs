@@ -2,9 +2,10 @@
 
 use crate::error::{Kind, Result};
 use crate::format::schema::{Schema, Sort};
-use crate::format::table::column::StoredTypes;
+use crate::format::table::column::{StoredTypes, literal_entry};
 use crate::format::table::convert::Type;
 use crate::format::table::flatten::Flattener;
+use crate::format::{path, raw};
 use crate::mongo::classify::code;
 use crate::mongo::query::Query;
 use crate::mongo::session::Session;
@@ -22,8 +23,14 @@ pub async fn stored_types(session: &mut Session, namespace: &Namespace) -> Resul
                 .filter(|sort| *sort != Sort::EmptyDocument && value.as_str() != Some(""))
         }),
     );
-    // A document that makes no row says nothing of a table's columns.
-    let mut note = |document: &[u8]| drop(schema.observe(document));
+    let mut literal_names = StoredTypes::new();
+    let mut note = |document: &[u8]| {
+        let names = raw::elements(document).filter_map(|(name, _)| str::from_utf8(name).ok());
+        let dotted = names.filter(|name| name.contains('.') && !path::is_literal(name));
+        literal_names.extend(dotted.map(literal_entry));
+        // A document that makes no row says nothing of a table's columns.
+        drop(schema.observe(document))
+    };
     for direction in [1, -1] {
         let query = Query {
             sort: Some(bson::rawdoc! { "$natural": direction }.into_bytes()),
@@ -46,5 +53,5 @@ pub async fn stored_types(session: &mut Session, namespace: &Namespace) -> Resul
         [only] => Some((path.to_owned(), Type::of(only)?)),
         _ => None,
     });
-    Ok(types.collect())
+    Ok(types.chain(literal_names).collect())
 }

@@ -13,6 +13,7 @@ use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::mongo::{Namespace, fetch};
 use crate::pipeline::{self, Stage};
+use crate::runtime::trace;
 
 pub struct MaskedPaths {
     unseen: Vec<Path>,
@@ -53,6 +54,15 @@ impl MaskedPaths {
         namespace: &Namespace,
         query: &Query,
     ) -> Result<()> {
+        let expressions = || query.pipeline.iter().flatten().chain(&query.projection);
+        for path in &self.unseen {
+            let reference = format!("${path}\0");
+            if expressions().any(|it| memchr::memmem::find(it, reference.as_bytes()).is_some()) {
+                trace::warn(format_args!(
+                    "the query reads {path}, and what it makes of that is not masked"
+                ));
+            }
+        }
         let matches = Query { sort: None, skip: 0, limit: None, ..query.clone() };
         let rest = Query { filter: None, hint: None, ..matches.clone() };
         let has_rest = query.filter.is_some() && query.pipeline.is_none();

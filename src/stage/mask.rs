@@ -85,6 +85,11 @@ fn build(values: &[&str], shaping: &mut Shaping) -> Result<Arc<dyn Stage>> {
             _ => return Err(wrong()),
         });
         let path = path::checked("--mask", &name)?;
+        if let Some(element) = path.strip_suffix(".#text") {
+            return Err(Error::usage(format!(
+                "--mask {path} would miss an element with no attributes; mask {element}"
+            )));
+        }
         if paths.contains(&path) {
             return Err(Error::usage(format!("--mask names {path} twice")));
         }

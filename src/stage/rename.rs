@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Shaping, Sightings, StageFlag};
 use crate::error::{Error, Result};
 use crate::format::FieldChanges;
-use crate::format::edit::{self, Existing, Hit, Inside};
+use crate::format::edit::{self, Existing, Hit, Initials, Inside, after};
 use crate::format::path::{self, Path};
 use crate::format::raw::{self, Value, kind};
 use crate::pipeline::Stage;
@@ -27,6 +27,8 @@ struct Group {
     /// From the parent.
     old: Vec<Path>,
     new: Vec<Path>,
+    /// Of both.
+    initials: Initials,
     whole_names: Vec<(Path, Path)>,
     sightings: Sightings,
 }
@@ -54,10 +56,12 @@ fn build(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
     let group = |pairs: &[(Path, Path)]| {
         let parent = parent_of(&pairs[0]);
         let below = |path: &Path| Path::of(path.steps[parent.steps.len()..].to_vec());
-        let (old, new) = pairs.iter().map(|(old, new)| (below(old), below(new))).unzip();
+        let (old, new): (Vec<_>, Vec<_>) =
+            pairs.iter().map(|(old, new)| (below(old), below(new))).unzip();
+        let initials = Initials::of(old.iter().chain(&new).map(|path| path.as_bytes()));
         let watched: Vec<_> = pairs.iter().map(|(old, _)| old.clone()).collect();
         let sightings = Sightings::of(FLAG.name, &watched);
-        Group { old, new, whole_names: pairs.to_vec(), sightings, parent }
+        Group { old, new, initials, whole_names: pairs.to_vec(), sightings, parent }
     };
     Ok(Arc::new(Rename(pairs.chunk_by(|a, b| parent_of(a) == parent_of(b)).map(group).collect())))
 }
@@ -127,8 +131,11 @@ impl Group {
         for (key, value) in raw::elements(document) {
             let element = offset..offset + key.len() + 2 + value.bytes.len();
             offset = element.end;
+            if above.is_empty() && !self.initials.may_have(key) {
+                continue;
+            }
             let rest = |old: &Path| {
-                old.as_bytes().strip_prefix(above)?.strip_prefix(key).map(|it| it.first().copied())
+                after(after(old.as_bytes(), above)?, key).map(|it| it.first().copied())
             };
             let exact = self.old.iter().position(|old| rest(old) == Some(None));
             let inner = self.old.iter().position(|old| rest(old) == Some(Some(b'.')));

@@ -89,7 +89,7 @@ impl Parts {
                 "{} is there already, and the parts of two exports must not mix",
                 template.numbered(last).display()
             ))
-            .then("Remove the earlier parts, or put {date} or {time} in the name"));
+            .then("Remove the earlier parts, or give these another name, as {time} does"));
         }
         Ok(Self { first: template.numbered(1), template })
     }

@@ -134,9 +134,12 @@ fn upsert_merge_and_delete() {
         import("-MODE merge", "{_id: 1, a: {x: 2}, e: {}, f: {}} {_id: 1}")
             .ok()
             .counts(&[("matched", 2), ("modified", 1)]);
-        import("-KEY k -MODE upsert", "{_id: 9, k: 2.0, v: 1} {_id: 3, k: 3, v: 1} {_id: 4, k: 3, v: 2}")
-            .ok()
-            .counts(&[("matched", 2), ("upserted", 1)]);
+        import(
+            "-KEY k -MODE upsert",
+            "{_id: 9, k: 2.0, v: 1} {_id: 3, k: 3, v: 1} {_id: 4, k: 3, v: 2}",
+        )
+        .ok()
+        .counts(&[("matched", 2), ("upserted", 1)]);
         let expected = [
             doc! { "_id": 1, "k": "a", "a": { "x": 2, "y": 1 }, "e": { "keep": 1 }, "f": {} },
             doc! { "_id": 2, "k": 2.0, "v": 1 },

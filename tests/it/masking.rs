@@ -73,6 +73,10 @@ fn a_path_that_no_document_has_is_refused_before_any_output() {
     p.run(&format!("{INGEST} -C d --mask emial=null")).fails(6, "no record has emial");
     p.write("t.csv", "email,email\na,b\n");
     p.run("import -C d t.csv --mask email=null").fails(2, "email_2");
+    p.run("import -C d t.csv --mask 'email.#text=null'").fails(2, "mask email");
+    p.run("export -C c -LIM 1 -FIELDS '{email: 1, copy: \"$email\"}' --mask email=null")
+        .ok()
+        .says("is not masked");
     assert!(p.count("d") == 0 && !p.path("s").exists());
 }
 

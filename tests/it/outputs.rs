@@ -53,6 +53,10 @@ fn a_workbook_reads_back_and_its_dates_follow_the_zone() {
         "c",
         (0..6000).map(|n| doc! { "_id": n, "at": at(n.into()), "to": { "zip": "00731" } }),
     );
+    p.insert(
+        "c",
+        [doc! { "_id": 6000, "at": date("2024-10-27T01:30:00Z"), "to": { "zip": "'=1" } }],
+    );
     for (write, read) in [
         ("-OUT t.xlsx", "t.xlsx"),
         ("-FORMAT xlsx --timezone Europe/Berlin > t.xlsx", "t.xlsx -TIMEZONE Europe/Berlin"),
@@ -155,4 +159,15 @@ fn nothing_binary_is_written_to_a_terminal() {
         let ran = p.sh(&format!("python3 -c '{spawn}' mongopipe export -C c {flags}")).exits(code);
         assert_eq!(ran.stdout.contains("not written to a terminal"), code == 2);
     }
+}
+
+#[test]
+fn columns_that_come_late_are_in_every_row() {
+    let p = place();
+    let late =
+        |n: i32| (n % 3000 == 2999).then(|| (format!("c{}", n / 3000 * 7 % 11), Bson::from("=x")));
+    p.insert("c", (0..40_000).map(|n| doc! { "_id": n }.into_iter().chain(late(n)).collect()));
+    let found = p.run("export -C c -FORMAT csv").ok().says("in 13 cells").stdout;
+    let header = "_id,c0,c7,c3,c10,c6,c2,c9,c5,c1,c8,c4";
+    assert!(found == p.run(&format!("export -C c -FORMAT csv -FIELDS {header}")).ok().stdout);
 }

@@ -48,6 +48,9 @@ fn update_never_inserts() {
         doc! { "_id": 1, "no": 1, "tier": "a", "to": { "city": "Bonn", "zip": 5 } }
     );
     assert_eq!(p.count("c"), 3);
+    p.insert("tags", [doc! { "no": [1, 2] }]);
+    p.run("import -C tags t.json -KEY no --mode update").exits(6);
+    assert_eq!(p.bodies("tags"), [doc! { "no": [1, 2], "to": { "zip": 5 } }]);
     p.run("import -C typo t.json -KEY no --mode update").exits(2);
 }
 

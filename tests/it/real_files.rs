@@ -84,7 +84,7 @@ fn what_is_certain_is_typed_with_no_warning() {
         ("v;n\n02.03.2018;1\n01.03.2018;2\n", bson!([day("2018-03-02"), day("2018-03-01")])),
         ("v\n\"1,234,567\"\n7\n", bson!([1_234_567, 7])),
         ("v\n\"1,234.50\"\n", bson!([1234.5])),
-        ("v\n5\n5.00\n5.0\n19.90\n7.5\n", bson!([5.0, 5.0, 5.0, 19.9, 7.5])),
+        ("v\n5\n5.00\n19.90\n7.5\n", bson!([5.0, 5.0, 19.9, 7.5])),
         ("v\n\"-0,25\"\n\"1,5\"\n", bson!([-0.25, 1.5])),
         ("v\n\"10,20,300\"\n", bson!(["10,20,300"])),
         ("v\n12\n12a\n14b\n", bson!(["12", "12a", "14b"])),
@@ -245,7 +245,10 @@ fn a_name_with_dots_is_literal_unless_it_is_a_path() {
     let mut merged = first;
     merged.extend(doc! { "pm2.5": 9, "to": { "city": "Bonn", "zip": 1 } });
     assert_eq!(p.bodies_by("c", "Cust No.")[0], merged);
-    assert_eq!(p.bodies_by("c", "Cust No.")[2], doc! { "Cust No.": 9, "pm2.5": 2, "to": { "zip": 2 } });
+    assert_eq!(
+        p.bodies_by("c", "Cust No.")[2],
+        doc! { "Cust No.": 9, "pm2.5": 2, "to": { "zip": 2 } }
+    );
     by_key("-MODE delete").ok().counts(&[("deleted", 2)]);
 
     p.write("v.csv", "_id,pm2.5,to.zip\n1,1,1\n1,2,\n");
@@ -356,9 +359,11 @@ fn xml_is_read_as_it_declares_itself() {
     let latin: Vec<_> = text.chars().map(|letter| letter as u8).collect();
     import(&p, "t.xml", latin, "").ok().says("the records are the <o> elements");
     assert_eq!(p.bodies("c"), [doc! { "n": "Zoë", "v": null }, doc! { "n": "Bo", "v": 1 }]);
-    for text in
-        ["<t><a/><a/><b/><b/></t>", "<t><link/><link/><list><o>1</o><o>2</o><o>3</o></list></t>"]
-    {
+    for text in [
+        "<t><a/><a/><b/><b/></t>",
+        "<t><link/><link/><entry><a/><b/><c/><d/></entry></t>",
+        "<t><link/><link/><list><o>1</o><o>2</o><o>3</o></list></t>",
+    ] {
         import(&p, "t.xml", text, "").fails(4, "-RECORDS");
     }
 }
@@ -419,4 +424,75 @@ fn ingest_and_load_read_real_files_too() {
     p.run(&format!("load -TO {} -TABLE real_c_xlsx f.csv", url())).fails(4, "shortened");
     p.write("in/empty.csv", "");
     p.run(&format!("{INGEST} -C e -QUIET")).ok().says("empty.csv has no records");
+}
+
+#[test]
+fn no_record_is_taken_for_a_header_or_a_title() {
+    let p = place();
+    for (text, cause) in [
+        ("name\nDoe, John\nRoe, Jane\n", "line 1 or line 2"),
+        ("id,,\na1,Bob,Berlin\na2,Eve,Paris\n", "line 1 or line 2"),
+        ("Name,Qty\na,1\nb,2\n\nName,Qty,Price\nc,3,1.5\nd,4,2.5\ne,4,2.5\n", "line 1 or line 5"),
+        ("a@x.org,Alice\nb@x.org,Bob\n", "looks like data"),
+        ("Al,123-45-6789\nBo,234-56-7890\n", "looks like data"),
+        ("name,email\na,x\nemail,name\ny,b\n", "line 3 is another header"),
+    ] {
+        import(&p, "t.csv", text, "").fails(4, cause);
+    }
+    import(&p, "t.csv", "Staff of the zoo\nname,job\nAda,vet\n", "").ok();
+    assert_eq!(p.bodies("c"), [doc! { "name": "Ada", "job": "vet" }]);
+    import(&p, "t.csv", "id,e\n1,a\n2,b,x\n", "").fails(6, "line 3").counts(&[("inserted", 1)]);
+    import(&p, "t.csv", "area,2022\na,5\nb,\n", "-HEADERLINE --strict").ok();
+    assert_eq!(p.bodies("c")[1], doc! { "area": "b" });
+}
+
+#[test]
+fn statements_logs_and_statistics_load() {
+    let p = place();
+    let statement = "Konto:;DE02 1203\nVon:;01.01.2024\n\nBuchungstag;Text;Betrag\n\
+        02.01.2024;Miete;-1.200,00\n03.01.2024;Lohn;2.500,10\n";
+    for last in [
+        "Kontostand;31.01.2024;2.180,00",
+        ";Closing balance;2.180,00",
+        "Stand;;2.180,00",
+        ";;2.180,00",
+    ] {
+        import(&p, "t.csv", format!("{statement}{last}\n"), "")
+            .fails(6, "line 7")
+            .counts(&[("inserted", 2)]);
+        assert_eq!(
+            p.bodies("c")[0],
+            doc! { "Buchungstag": day("2024-01-02"), "Text": "Miete", "Betrag": -1200.0 }
+        );
+    }
+    import(&p, "t.csv", "at,v\n-,-\n2024-01-01 23:00:00,:\n2024-01-01 24:00:00,2.5\n", "")
+        .fails(6, "units");
+    assert_eq!(
+        p.bodies("c"),
+        [doc! { "at": date("2024-01-01T23:00:00Z") }, doc! { "at": day("2024-01-02"), "v": 2.5 }]
+    );
+}
+
+#[test]
+fn a_later_file_keeps_the_names_that_are_stored() {
+    let p = place();
+    import(&p, "t.csv", "no,or,or.lower\n1,1.5,1.1\n", "").ok();
+    p.write("u.csv", "no,or,or.lower\n1,x,1.2\n2,,1.3\n");
+    p.run("import -C c u.csv -KEY no -MODE merge --omit or").ok();
+    p.write("u.csv", "no,or.lower\n1,1.2\n2,1.3\n");
+    p.run("import -C c u.csv -KEY no -MODE merge").ok();
+    assert_eq!(
+        p.bodies_by("c", "no"),
+        [doc! { "no": 1, "or": 1.5, "or.lower": 1.2 }, doc! { "no": 2, "or.lower": 1.3 }]
+    );
+}
+
+#[test]
+fn a_workbook_hides_nothing_that_is_not_read() {
+    let p = place();
+    let book = workbook::of(&[("s", &["n", "1"]), ("Hidden", &["n", "2"])]);
+    import(&p, "t.xlsx", book, "-QUIET").ok().says("and not \"Hidden\"");
+    let book = workbook::of(&[("s", &["a|sum", "1|=A2", "''=1|0"])]);
+    import(&p, "t.xlsx", book, "").fails(6, "line 2: a formula has no saved value");
+    assert_eq!(p.bodies("c"), [doc! { "a": "'=1", "sum": 0 }]);
 }

@@ -36,7 +36,10 @@ fn omit_leaves_columns_out_of_what_is_read() {
     p.write("config.json", "{hasHeader: true, omit: ['Internal']}");
     p.run(&format!("{INGEST} -C i -CONFIG config.json")).ok();
     let kept = doc! { "no": 1, "to": { "city": "Bonn" } };
-    assert_eq!((p.bodies("c"), p.bodies_by("i", "no")), (vec![kept.clone()], vec![kept, doc! { "no": 2 }]));
+    assert_eq!(
+        (p.bodies("c"), p.bodies_by("i", "no")),
+        (vec![kept.clone()], vec![kept, doc! { "no": 2 }])
+    );
     p.run(&format!("load -TO {} -TABLE shaped -CREATE a.csv {omit}", url())).ok();
     p.run(&format!("load -TO {} -TABLE shaped -C c --omit _id", url())).ok();
     assert_eq!(sql("SELECT * FROM shaped"), json!([[1, "Bonn"], [1, "Bonn"]]));

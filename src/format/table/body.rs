@@ -4,12 +4,13 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use super::Layout;
-use super::header::SAMPLE_ROWS;
+use super::header::{Header, SAMPLE_ROWS};
 use super::margins::{self, Footers, Margin};
 use super::row::{Cell, Mark, Row, Rows};
 use super::shape::Shape;
-use crate::error::{Result, plural};
+use crate::error::{Error, Result, plural};
 use crate::format::Remarks;
+use crate::runtime::trace::redact;
 
 const SAMPLE_BYTES: usize = 8 * 1024 * 1024;
 /// A longer run of rows that look like a footer is taken for records.
@@ -108,6 +109,13 @@ impl<'a, V: FnMut(&Arc<Shape>, Row) -> Result<()>> Body<'a, V> {
         if shape.is_header_again(row) {
             self.repeated_headers += 1;
             return Ok(());
+        }
+        if shape.is_other_header(row)
+            && (self.layout.header == Header::Find || redact::is_masking())
+        {
+            let cause = format!("line {} is another header, with other columns", row.line);
+            return Err(Error::input(cause)
+                .then("Give the tables as separate files. If it is a record, give -HEADERLINE"));
         }
         let (margin, most_held) = match self.layout.skip_footer {
             Some(count) => (None, count),

@@ -12,8 +12,14 @@ use crate::error::{Error, Result, plural, suggestion};
 use crate::format::path::{self, Path};
 use crate::format::{FieldChanges, Remarks};
 
-/// The type of each field that the target holds in one type.
+/// The type of each field that the target holds in one type, and the [`literal_entry`] of each
+/// name that looks like a path and is none.
 pub type StoredTypes = BTreeMap<String, Type>;
+
+/// The name in quotes.
+pub fn literal_entry(name: &str) -> (String, Type) {
+    (format!("\"{name}\""), Type::Text)
+}
 
 #[derive(Clone, Debug, Default)]
 pub struct Typing {
@@ -124,7 +130,9 @@ impl Columns {
 
     /// Whether the dots in a column's name are part of it.
     pub fn is_literal(&self, name: &str) -> bool {
-        path::is_literal(name) || parents(name).any(|it| self.filled_parents.contains(it))
+        path::is_literal(name)
+            || parents(name).any(|it| self.filled_parents.contains(it))
+            || name.contains('.') && self.typing.stored.contains_key(&literal_entry(name).0)
     }
 
     /// The pairs among `columns`, by their indexes there, of which the second would nest in the first.
@@ -156,7 +164,7 @@ impl Columns {
         let stated = [by_user(name), by_target(&final_name), by_user("*"), by_target("*")];
         let stated =
             stated.into_iter().flatten().next().or(in_header.map(|it| Some(Stated::ByUser(it))));
-        let stored = stored.get(&final_name).filter(|_| stated.is_none());
+        let stored = stored.get(&final_name).filter(|_| stated.is_none() && !changes.omits(name));
         // A mask keeps only these types, so the others say nothing of the column.
         let stored = stored.filter(|it| !is_masked || matches!(it, Type::ObjectId | Type::Uuid));
         let stated = match stated.flatten() {
@@ -248,6 +256,9 @@ impl Columns {
         let is_kept =
             |column: &&Column| !changes.masks(&column.name) && !changes.omits(&column.name);
         for column in self.list.iter().filter(is_kept) {
+            if self.is_literal(&column.name) && !path::is_literal(&column.name) {
+                stored.extend([literal_entry(&column.name)]);
+            }
             if let Some(found) = column.found_type() {
                 stored.entry(changes.final_name(&column.name)).or_insert(found);
             }

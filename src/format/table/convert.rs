@@ -178,7 +178,7 @@ pub fn is_placeholder(text: &str) -> bool {
     if text.as_bytes().first().is_some_and(u8::is_ascii_digit) {
         return false;
     }
-    let words = ["n/a", "#n/a", "null", "\\n", "-", "–", "—"];
+    let words = ["n/a", "#n/a", "null", "\\n", "-", "–", "—", ".", "..", "...", "…", ":"];
     text == "NA"
         || text.len() <= 4 && words.iter().any(|word| text.eq_ignore_ascii_case(word))
         || is_error(text)
@@ -274,10 +274,9 @@ impl Conversion {
             }
             Type::Text | Type::Unconverted | Type::Masked => {
                 let text = cell.text(spelling.raw_text);
-                raw::push_string(
-                    out,
-                    &text.as_bytes()[usize::from(!spelling.raw_text && has_guard(&text))..],
-                );
+                // A workbook's text needs no guard, so there the mark belongs to it.
+                let is_guarded = !spelling.raw_text && cell.mark != Mark::Text && has_guard(&text);
+                raw::push_string(out, &text.as_bytes()[usize::from(is_guarded)..]);
                 Some(kind::STRING)
             }
             Type::Int32 => fixed(

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::row::{MAX_COLUMNS, too_many_columns};
 use crate::error::{Error, Result};
+use crate::format::edit;
 use crate::format::json::describe;
 use crate::format::path::{self, Path};
 use crate::format::raw::{self, Value, kind};
@@ -167,7 +168,11 @@ impl Flattener {
         let mut expected = 0;
         for (key, value) in raw::elements(part) {
             let child = match self.nodes[node].children.get(expected) {
-                Some(child) if self.nodes[*child].key == key => *child,
+                Some(child)
+                    if edit::after(&self.nodes[*child].key, key).is_some_and(<[u8]>::is_empty) =>
+                {
+                    *child
+                }
                 _ => {
                     let Some(child) = self.child(node, key) else { continue };
                     expected = self.nodes[node].by_key.get(key).copied().unwrap_or(expected);

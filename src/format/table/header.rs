@@ -29,6 +29,8 @@ pub enum Header {
 enum Class {
     Empty,
     Word,
+    /// Text that is no name for a column: an address, or digits with marks between them.
+    Code,
     Bool,
     Year,
     Number,
@@ -42,23 +44,29 @@ fn class_of(cell: Cell) -> Class {
     match text {
         _ if text.is_empty() || convert::is_placeholder(text) => Class::Empty,
         _ if convert::truth(text).is_some() => Class::Bool,
+        _ if text.contains("://")
+            || text.find('@').is_some_and(|at| at > 0 && text[at..].contains('.')) =>
+        {
+            Class::Code
+        }
         _ if text.len() > 80 || !text.contains(|it: char| it.is_ascii_digit()) => Class::Word,
         _ if matches!(text.parse(), Ok(1900..=2100u16)) => Class::Year,
         _ if [Point::Dot, Point::Comma].into_iter().any(is_number) => Class::Number,
         _ if [Order::DayFirst, Order::MonthFirst].into_iter().any(is_date) => Class::Date,
+        _ if !text.contains(char::is_alphabetic) => Class::Code,
         _ => Class::Word,
     }
 }
 
 /// Whether the cell is a number, a date or a truth value.
 pub fn is_value(cell: Cell) -> bool {
-    !matches!(class_of(cell), Class::Empty | Class::Word)
+    !matches!(class_of(cell), Class::Empty | Class::Word | Class::Code)
 }
 
 /// Whether most of the cells that `rows` have at `place` are values.
 pub fn is_column_of_values(rows: &[Row], place: usize) -> bool {
     let count = |class| rows.iter().filter(|row| class_of(row.cell(place)) == class).count();
-    count(Class::Word) * 2 < rows.len() - count(Class::Empty)
+    (count(Class::Word) + count(Class::Code)) * 2 < rows.len() - count(Class::Empty)
 }
 
 /// The first rows of a table, none of which is blank.
@@ -156,7 +164,8 @@ impl<'a> Sample<'a> {
                 && numbers.windows(2).all(|pair| pair[1].checked_sub(pair[0]) == Some(1))
                 && !is_value(row.cell(0))
         });
-        self.has_values(index) && !counts_up && !row.cells().enumerate().any(differs)
+        let has_code = !below.is_empty() && row.cells().any(|cell| class_of(cell) == Class::Code);
+        (self.has_values(index) || has_code) && !counts_up && !row.cells().enumerate().any(differs)
     }
 
     /// Whether the row is plainly no part of the table whose header is at `header`.
@@ -171,13 +180,28 @@ impl<'a> Sample<'a> {
                 && self.has_values(row)
                 && (filled > 2 || is_value(self.rows[row].cell(0)))
         };
-        let opens_a_table = !self.has_values(index) && continues(index + 1) && continues(index + 2);
+        let shares_a_name =
+            |name: Cell| !name.is_blank() && self.rows[header].cells().any(|it| it.raw == name.raw);
+        let opens_a_table = !self.has_values(index)
+            && (continues(index + 1) && continues(index + 2)
+                || filled > 1
+                    && self.rows[index].cells().all(shares_a_name)
+                    && self.has_values(index + 1));
+        let is_apart =
+            self.follows_gap[index + 1..=header].contains(&true) || self.is_sure_header(header);
+        // One word may be the name of a single column, whose cells have separators in them.
+        let is_phrase = || {
+            self.rows[index].cells().any(|it| it.trimmed().contains(' '))
+                && !self.rows[header].text.contains(", ")
+        };
         self.is_label(index)
             || !opens_a_table
-                && (filled < 2
-                    || self.follows_gap[index + 1..=header].contains(&true)
-                    || self.is_sure_header(header)
-                    || index + 1 == header && filled + 2 <= width && !self.has_values(header))
+                && (is_apart
+                    || filled < 2 && is_phrase()
+                    || filled > 1
+                        && index + 1 == header
+                        && filled + 2 <= width
+                        && !self.has_values(header))
     }
 
     /// The index of the header.
@@ -220,15 +244,16 @@ impl<'a> Sample<'a> {
         match (0..found).find(|index| !self.is_title(*index, found)) {
             Some(rival) if is_stated => Ok(rival),
             Some(rival) if self.is_sure_header(found) => either(rival, found),
-            // Its last columns have no names.
-            Some(rival) if is_workbook || self.widths[found] <= rows[rival].spans.len() => {
+            Some(rival) if self.filled[rival] < 2 && !self.is_data(found) => either(rival, found),
+            // Its last columns have no names, or the rows that are too long will be rejected.
+            Some(rival) if is_workbook || self.widths[rival + 1..].iter().any(|it| *it <= rows[rival].spans.len()) => {
                 Ok(rival)
             }
             Some(rival) => Err(Error::input(format!(
                 "line {} has too few names for line {} and the rows after it",
                 rows[rival].line, rows[found].line
             ))
-            .then("Fix the header, or skip the lines above it with -SKIPROWS")),
+            .then("Fix the header, skip the lines above it with -SKIPROWS, or name the separator with -SEPARATOR")),
             None if !is_stated && self.is_data(found) => Err(Error::input(format!(
                 "line {} looks like data, and no header was found",
                 rows[found].line

@@ -32,7 +32,7 @@ const FOOTNOTE: Margin = Margin {
 const MAX_UNIT_ROWS: usize = 3;
 /// How many records show which columns hold values.
 const TYPICAL_ROWS: usize = 20;
-const TOTAL_WORDS: [&str; 20] = [
+const TOTAL_WORDS: [&str; 27] = [
     "total",
     "totals",
     "grand total",
@@ -43,6 +43,13 @@ const TOTAL_WORDS: [&str; 20] = [
     "gesamtergebnis",
     "insgesamt",
     "total général",
+    "total general",
+    "closing balance",
+    "ending balance",
+    "kontostand",
+    "endsaldo",
+    "saldo",
+    "solde",
     "totale",
     "totaal",
     "totalt",
@@ -81,7 +88,9 @@ pub fn unit_rows(rows: &[Row], width: usize) -> usize {
             text.starts_with(|it: char| it.is_ascii_digit()) && !text.starts_with("1/")
         };
         let differ = || words().any(|cell| words().next().is_some_and(|it| it.raw != cell.raw));
+        let is_dash = |cell: Cell| cell.trimmed() == "-";
         words().any(|cell| unit::is_unit(cell.trimmed()))
+            || !columns.is_empty() && width > 1 && row.cells().all(is_dash)
             || records.len() > 1
                 && words().next().is_some()
                 && !words().any(is_near_value)
@@ -101,13 +110,21 @@ pub struct Footers {
     /// Where these come between records too, they mark no footer.
     has_totals: bool,
     has_gaps: bool,
+    fills_first_column: bool,
 }
 
 impl Footers {
     /// `records` are the first of the table.
     pub fn new(records: &[Row], width: usize) -> Self {
         let value_columns = value_columns(records, width);
-        Self { width, value_columns, records: 0, has_totals: false, has_gaps: false }
+        Self {
+            width,
+            value_columns,
+            records: 0,
+            has_totals: false,
+            has_gaps: false,
+            fills_first_column: true,
+        }
     }
 
     /// `follows_footer` says that the row before it would be part of a footer.
@@ -115,7 +132,9 @@ impl Footers {
     pub fn judge(&mut self, row: Row, follows_gap: bool, follows_footer: bool) -> Option<Margin> {
         let is_first = self.records == 0;
         let margin = match row.cells().enumerate().find(|(_, cell)| !cell.is_blank()) {
-            Some((_, cell)) if is_total_word(cell.trimmed()) && row.cells().any(is_value) => {
+            Some((place, cell))
+                if self.opens_a_total(row, place, cell) && row.cells().any(is_value) =>
+            {
                 (!self.has_totals && !is_first).then_some(TOTAL).or_else(|| {
                     self.has_totals = true;
                     None
@@ -129,6 +148,7 @@ impl Footers {
         };
         if margin.is_none() {
             self.has_gaps |= follows_gap && !is_first;
+            self.fills_first_column &= !row.cell(0).is_blank();
             self.records += 1;
         }
         margin
@@ -137,6 +157,21 @@ impl Footers {
     /// Tells it that a record has followed this row after all.
     pub fn withdraw(&mut self, margin: Margin) {
         self.has_totals |= margin.reason == TOTAL.reason;
+    }
+
+    /// `cell` is the row's first that holds something.
+    #[inline]
+    fn opens_a_total(&self, row: Row, place: usize, cell: Cell) -> bool {
+        let text = cell.trimmed();
+        let is_label = || {
+            !text.contains(|it: char| it.is_ascii_digit())
+                && self.value_columns.first() == Some(&place)
+                && is_word(cell)
+        };
+        // Sums under their columns, where each record so far has had something before them.
+        let is_bare =
+            place > 0 && self.records > 1 && self.is_sparse(row) && !row.cells().any(is_word);
+        is_total_word(text) || place == 0 && is_label() || is_bare && self.fills_first_column
     }
 
     #[inline]
@@ -161,7 +196,10 @@ impl Footers {
 #[inline]
 fn is_total_word(text: &str) -> bool {
     // Most cells are ruled out by their first letter.
-    if !matches!(text.as_bytes()[0] | 0x20, b't' | b's' | b'g' | b'i' | b'r' | 0x80..) {
+    if !matches!(
+        text.as_bytes()[0] | 0x20,
+        b'c' | b'e' | b'g' | b'i' | b'k' | b'r' | b's' | b't' | 0x80..
+    ) {
         return false;
     }
     let word = text.split([':', '(']).next().unwrap_or(text).trim_ascii_end();

@@ -30,3 +30,4 @@ pub use csv::Quotes;
 pub use header::Header;
 pub use read::{CSV, Layout, TSV, XLSX};
 pub use saved::SavedRows;
+pub use write::CsvEncoder;

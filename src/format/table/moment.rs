@@ -247,11 +247,17 @@ pub fn read(text: &str, order: Order, culture: Option<&Culture>) -> Option<Momen
         return None;
     }
     let mut scanner = Scanner(text);
-    let (day, has_short_year) = scanner.date(order, culture)?;
+    let (mut day, has_short_year) = scanner.date(order, culture)?;
     let (mut time, mut offset) = (Time::midnight(), None);
     if scanner.eat("t") || !scanner.run(|letter| letter == ',' || letter.is_whitespace()).is_empty()
     {
-        (time, offset) = (scanner.time()?, scanner.offset()?);
+        // Loggers write the midnight that ends a day so.
+        if scanner.eat("24:00:00") || scanner.eat("24:00") {
+            day = day.tomorrow().ok()?;
+        } else {
+            time = scanner.time()?;
+        }
+        offset = scanner.offset()?;
     }
     scanner.0.is_empty().then_some(Moment { clock: day.to_datetime(time), offset, has_short_year })
 }

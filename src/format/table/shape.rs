@@ -1,7 +1,8 @@
 //! What a table's first rows tell: the names of its columns, and which rows can be records.
 
-use std::collections::HashSet;
 use std::sync::Arc;
+
+use foldhash::HashSet;
 
 use super::Layout;
 use super::convert::{self, Type};
@@ -9,6 +10,7 @@ use super::header::{self, Header, Sample};
 use super::row::{Cell, Mark, Row};
 use crate::error::{Result, plural};
 use crate::format::Remarks;
+use crate::format::edit::Initials;
 use crate::runtime::trace::redact;
 
 #[derive(Clone)]
@@ -27,6 +29,7 @@ pub struct Shape {
     is_named: Vec<bool>,
     /// All the names, to tell which are free.
     names: HashSet<String>,
+    initials: Initials,
     /// Each name that was taken already, and the one that its column has instead.
     pub numbered: Vec<(String, String)>,
     header: Vec<String>,
@@ -73,6 +76,7 @@ impl Shape {
             fields: Vec::new(),
             is_named,
             names: header.iter().cloned().collect(),
+            initials: Initials::of(header.iter().map(|name| name.as_bytes())),
             numbered: Vec::new(),
             header: if first > 0 { header[..width].to_vec() } else { Vec::new() },
             header_text: rows[..first].last().map_or("", |row| row.text).into(),
@@ -93,7 +97,7 @@ impl Shape {
         layout: &Layout,
         remarks: &mut Remarks,
     ) -> Result<()> {
-        let mut taken = HashSet::new();
+        let mut taken = HashSet::default();
         for (place, written) in header.iter().enumerate().filter(|(_, name)| !name.is_empty()) {
             let (name, stated) = match layout.names_have_types {
                 true => header::split_type(written)?,
@@ -161,6 +165,20 @@ impl Shape {
             cell.trimmed().trim_start_matches('\u{FEFF}') == name
         };
         self.header.len() > 1 && self.header.iter().enumerate().all(is_same)
+    }
+
+    /// Whether most cells of a row that is not the header again are the header's names.
+    #[inline]
+    pub fn is_other_header(&self, row: Row) -> bool {
+        let is_name = |cell: &Cell| {
+            let text = cell.trimmed().trim_start_matches('\u{FEFF}');
+            !text.is_empty() && self.initials.may_have(text.as_bytes()) && self.names.contains(text)
+        };
+        self.header.len() > 1
+            && row.cells().take(2).any(|cell| is_name(&cell))
+            && !row.cells().any(header::is_value)
+            && row.cells().filter(is_name).map(|cell| cell.raw).collect::<HashSet<_>>().len() * 3
+                > row.spans.len().max(2) * 2
     }
 
     /// Why the row cannot be a record.

@@ -81,7 +81,7 @@ impl Column {
             return;
         }
         odd_cells[0] += u64::from(cell.mark == Mark::Bare && text.len() < cell.raw.len());
-        odd_cells[1] += u64::from(convert::has_guard(text));
+        odd_cells[1] += u64::from(convert::has_guard(text) && cell.mark != Mark::Text);
         self.has_brackets |= text.starts_with(['[', '{']);
         let known = stated.as_ref().or(stored.as_ref());
         if known.map_or(evidence.is_surely_text(), |it| matches!(it, Type::Text | Type::Masked))

@@ -94,6 +94,53 @@ fn end_row(out: &mut Vec<u8>) {
     out.push(b'\n');
 }
 
+impl CsvEncoder {
+    /// Appends a cell and a separator for each column that is known. Returns how many those are.
+    #[inline]
+    pub fn open_row(&mut self, document: &[u8], out: &mut Vec<u8>) -> Result<usize> {
+        for (column, cell) in self.flattener.cells(document)?.iter().enumerate() {
+            if let Some(value) = cell {
+                self.used.note(column);
+                let written = self.cells.value(value, &mut self.text, out);
+                written.map_err(|cause| cause.in_document(document))?;
+            }
+            out.push(self.cells.separator);
+        }
+        Ok(self.flattener.names().len())
+    }
+
+    /// Ends the row at `start`, which has so many `cells`.
+    #[inline]
+    pub fn close_row(&self, start: usize, cells: usize, out: &mut Vec<u8>) {
+        out.resize(out.len() + self.flattener.names().len() - cells, self.cells.separator);
+        // An empty line would be no row to its reader.
+        if out.len() == start + 1 {
+            out.splice(start..start, *b"\"\"");
+        }
+        if out.len() > start {
+            end_row(out);
+        }
+    }
+
+    /// A copy whose findings count only once they are [adopted](Self::adopt).
+    pub fn branch(&self) -> Self {
+        Self { cells: CellWriter { guarded: Arc::default(), ..self.cells }, ..self.clone() }
+    }
+
+    /// Takes on a branch's new columns. Returns false if it has met other new ones meanwhile.
+    pub fn adopt(&mut self, branch: &Self) -> bool {
+        let (known, found) = (self.flattener.names(), branch.flattener.names());
+        if !known.iter().zip(found).all(|(known, found)| known == found) {
+            return false;
+        }
+        if found.len() > known.len() {
+            self.flattener = branch.flattener.clone();
+        }
+        self.cells.guarded.fetch_add(branch.cells.guarded.load(Relaxed), Relaxed);
+        true
+    }
+}
+
 impl Encoder for CsvEncoder {
     fn before(&mut self, number: u64, out: &mut Vec<u8>) {
         if number == 0 && self.has_byte_order_mark {
@@ -109,24 +156,8 @@ impl Encoder for CsvEncoder {
     }
 
     fn document(&mut self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        if self.flattener.names().is_empty() {
-            return Ok(());
-        }
         let start = out.len();
-        for (column, cell) in self.flattener.cells(document)?.iter().enumerate() {
-            if let Some(value) = cell {
-                self.used.note(column);
-                let written = self.cells.value(value, &mut self.text, out);
-                written.map_err(|cause| cause.in_document(document))?;
-            }
-            out.push(self.cells.separator);
-        }
-        // An empty line would be no row to its reader.
-        if out.len() == start + 1 {
-            out.splice(start..start, *b"\"\"");
-        }
-        end_row(out);
-        Ok(())
+        self.open_row(document, out).map(|cells| self.close_row(start, cells, out))
     }
 
     fn finish(&mut self, count: u64, out: &mut Vec<u8>) {
@@ -137,6 +168,10 @@ impl Encoder for CsvEncoder {
 impl FileEncoder for CsvEncoder {
     fn fork(&self) -> Box<dyn FileEncoder> {
         Box::new(self.clone())
+    }
+
+    fn as_csv(&self) -> Option<&Self> {
+        Some(self)
     }
 
     fn settings(&self) -> String {

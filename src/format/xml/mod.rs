@@ -1,13 +1,14 @@
 //! XML records as documents. Attributes and child elements are fields, an element that repeats
 //! in any record is an array in all of them, and text is typed by its path, as a column is.
 
+pub(super) mod plain;
 mod tree;
 
-use std::collections::HashMap;
 use std::io::{Cursor, Read};
 use std::sync::Arc;
 
 use encoding_rs::Encoding;
+use foldhash::HashMap;
 use quick_xml::events::Event;
 use tree::{Tree, malformed, trees};
 
@@ -15,7 +16,7 @@ use super::raw::{self, kind};
 use super::record::{Body, Record, Records};
 use super::table::column::Columns;
 use super::table::row::{MAX_COLUMNS, too_many_columns};
-use super::{Format, Member, Reading, Survey, text};
+use super::{Format, Member, Reading, Remarks, Survey, text};
 use crate::error::{Error, IoContext, Result};
 
 pub static XML: Format = Format {
@@ -29,7 +30,11 @@ pub static XML: Format = Format {
 };
 
 /// Every path that records have; the record itself is the first.
-pub struct Nesting(Vec<Field>);
+pub struct Nesting {
+    fields: Vec<Field>,
+    /// Counts the elements whose children have been looked at.
+    visits: u64,
+}
 
 #[derive(Default)]
 struct Field {
@@ -37,12 +42,14 @@ struct Field {
     path: String,
     children: HashMap<String, usize>,
     repeats: bool,
+    /// The last visit of its parent in which it was seen.
+    last_visit: u64,
     column: Option<usize>,
 }
 
 impl Default for Nesting {
     fn default() -> Self {
-        Self(vec![Field::default()])
+        Self { fields: vec![Field::default()], visits: 0 }
     }
 }
 
@@ -55,12 +62,13 @@ impl Nesting {
         line: u64,
         columns: &mut Columns,
     ) -> Result<()> {
-        let mut seen = Vec::new();
+        self.visits += 1;
+        let visit = self.visits;
         for child in tree.children(node) {
             let name = &tree.nodes[child].name;
-            let inner = match self.0[field].children.get(name) {
+            let inner = match self.fields[field].children.get(name) {
                 Some(known) => *known,
-                None if self.0.len() > MAX_COLUMNS => return Err(too_many_columns()),
+                None if self.fields.len() > MAX_COLUMNS => return Err(too_many_columns()),
                 None if name.contains('\0') => {
                     return Err(malformed("a name holds a NUL character"));
                 }
@@ -68,29 +76,26 @@ impl Nesting {
                     let path = if field == 0 {
                         name.clone()
                     } else {
-                        format!("{}.{name}", self.0[field].path)
+                        format!("{}.{name}", self.fields[field].path)
                     };
-                    self.0.push(Field { name: name.clone(), path, ..Field::default() });
-                    let new = self.0.len() - 1;
-                    self.0[field].children.insert(name.clone(), new);
+                    self.fields.push(Field { name: name.clone(), path, ..Field::default() });
+                    let new = self.fields.len() - 1;
+                    self.fields[field].children.insert(name.clone(), new);
                     new
                 }
             };
-            seen.push(inner);
-            match (tree.cell(child), self.0[inner].column) {
+            let found = &mut self.fields[inner];
+            found.repeats |= std::mem::replace(&mut found.last_visit, visit) == visit;
+            match (tree.cell(child), self.fields[inner].column) {
                 (Some(cell), Some(column)) => columns.observe(column, cell, line),
                 (Some(cell), None) => {
-                    let column = columns.add(&self.0[inner].path, None)?;
-                    self.0[inner].column = Some(column);
+                    let column = columns.add(&self.fields[inner].path, None)?;
+                    self.fields[inner].column = Some(column);
                     columns.observe(column, cell, line);
                 }
                 (None, _) => self.learn(inner, tree, child, line, columns)?,
             }
         }
-        seen.sort_unstable();
-        seen.windows(2)
-            .filter(|pair| pair[0] == pair[1])
-            .for_each(|pair| self.0[pair[0]].repeats = true);
         Ok(())
     }
 }
@@ -184,6 +189,7 @@ struct Siblings {
     count: u64,
     nodes: usize,
     hold_a_list: bool,
+    have_fields: bool,
 }
 
 /// The name of the records among a root's mixed children: the only one that repeats.
@@ -192,8 +198,12 @@ fn repeating_child(mut children: Vec<(String, Siblings)>) -> Result<String> {
     let repeating: Vec<_> = children.iter().filter(|(_, it)| it.count > 1).collect();
     let largest = &children[0];
     match repeating[..] {
-        // A larger list further down is as likely to be the records.
-        [(name, _)] if *name == largest.0 || !largest.1.hold_a_list => Ok(name.clone()),
+        // A larger list further down, or one much larger element, is as likely to be the records.
+        [(name, it)]
+            if *name == largest.0 || !largest.1.hold_a_list && largest.1.nodes <= 2 * it.nodes =>
+        {
+            Ok(name.clone())
+        }
         _ => Err(Error::input(format!(
             "the root holds both <{0}> and <{1}>; say which are records, as in -RECORDS //{0}{2}, or -RECORDS '/*/*' for all",
             largest.0,
@@ -214,8 +224,9 @@ fn survey(member: Member, survey: &mut Survey) -> Result<()> {
         if place == MAX_COLUMNS {
             return Err(too_many_columns());
         } else if place == children.len() {
-            let hold_a_list = tree.holds_a_list();
-            children.push((name.clone(), Siblings { hold_a_list, ..Siblings::default() }));
+            let (hold_a_list, have_fields) = (tree.holds_a_list(), tree.has_fields());
+            children
+                .push((name.clone(), Siblings { hold_a_list, have_fields, ..Siblings::default() }));
         }
         children[place].1.count += 1;
         children[place].1.nodes += tree.size();
@@ -230,13 +241,25 @@ fn survey(member: Member, survey: &mut Survey) -> Result<()> {
     if let Some(chosen) = chosen {
         let others = children.iter().filter(|(name, _)| name != chosen).take(10);
         let others: Vec<_> = others.map(|(name, _)| format!("<{name}>")).collect();
-        remarks.note(format!(
-            "{}: the records are the <{chosen}> elements, so {} skipped; -RECORDS names others",
-            member.name,
-            others.join(", ") + if others.len() == 1 { " is" } else { " are" }
-        ));
+        let skips_fields = children.iter().any(|(name, it)| name != chosen && it.have_fields);
+        let tell = if skips_fields { Remarks::warn } else { Remarks::note };
+        tell(
+            remarks,
+            format!(
+                "{}: the records are the <{chosen}> elements, so {} skipped; -RECORDS names others",
+                member.name,
+                others.join(", ") + if others.len() == 1 { " is" } else { " are" }
+            ),
+        );
     } else if children.len() > 1 {
         record_names.insert(member.number, repeating_child(children)?);
+    } else if let ([(name, Siblings { count: 1, hold_a_list: true, .. })], None) =
+        (&children[..], path)
+    {
+        remarks.note(format!(
+            "{}: all of <{name}> is one record; if the records are inside it, name them with -RECORDS",
+            member.name
+        ));
     }
     Ok(())
 }
@@ -251,11 +274,8 @@ fn read(member: Member, survey: &Arc<Survey>, records: &mut dyn Records) -> Resu
             return Ok(());
         }
         document.clear();
-        let built = Builder { fields: &nesting.0, tree, columns, scratch: &mut scratch }.document(
-            0,
-            0,
-            &mut document,
-        );
+        let built = Builder { fields: &nesting.fields, tree, columns, scratch: &mut scratch }
+            .document(0, 0, &mut document);
         match built.and_then(|()| raw::validate(&document).map_err(|invalid| invalid.to_string())) {
             Ok(()) => records.take(line, Record::Document(&document)),
             Err(reason) => {

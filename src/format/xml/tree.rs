@@ -2,9 +2,10 @@
 
 use std::io::{BufReader, Read};
 
-use quick_xml::events::{BytesStart, Event};
+use quick_xml::events::{BytesRef, Event};
 use quick_xml::{Reader, XmlVersion};
 
+use super::plain::{self, PlainElements, Tag};
 use crate::error::{Error, Result};
 use crate::format::path::{Path, Progress, Step, Test, local_name};
 use crate::format::raw::{Invalid, MAX_DEPTH};
@@ -40,24 +41,31 @@ pub struct Tree {
 }
 
 impl Tree {
+    #[inline]
     fn push(&mut self, name: &str, text: &str) -> Result<usize> {
         if self.count == MAX_ELEMENTS {
             return Err(Error::input(Invalid::TooBig.to_string())
                 .then("If the records are inside this element, name them with -RECORDS"));
         }
         self.count += 1;
-        self.nodes.resize_with(self.nodes.len().max(self.count), Node::default);
+        if self.nodes.len() < self.count {
+            self.nodes.push(Node::default());
+        }
         let node = &mut self.nodes[self.count - 1];
         name.clone_into(&mut node.name);
-        text.clone_into(&mut node.text);
+        node.text.clear();
+        if !text.is_empty() {
+            node.text.push_str(text);
+        }
         (node.is_nil, node.end) = (false, self.count);
         Ok(self.count - 1)
     }
 
-    fn start(&mut self, element: &BytesStart) -> Result<()> {
-        let node = self.push(element.name().as_ref(), "")?;
+    #[inline]
+    fn start(&mut self, element: Tag) -> Result<()> {
+        let node = self.push(element.name(), "")?;
         self.open.push(node);
-        if element.attributes_raw().is_empty() {
+        if element.rest().is_empty() {
             return Ok(());
         }
         self.note_namespaces(element);
@@ -78,8 +86,8 @@ impl Tree {
         Ok(())
     }
 
-    fn note_namespaces(&mut self, element: &BytesStart) {
-        if !element.attributes_raw().contains(SCHEMA_INSTANCE) {
+    fn note_namespaces(&mut self, element: Tag) {
+        if !element.rest().contains(SCHEMA_INSTANCE) {
             return;
         }
         for attribute in element.attributes().flatten().filter(|it| it.value == SCHEMA_INSTANCE) {
@@ -91,6 +99,11 @@ impl Tree {
 
     pub fn size(&self) -> usize {
         self.count
+    }
+
+    /// Whether its top element has more in it than text.
+    pub fn has_fields(&self) -> bool {
+        self.children(0).any(|child| self.nodes[child].name != TEXT)
     }
 
     /// Whether some element has two children of one name in a row.
@@ -108,6 +121,7 @@ impl Tree {
         }
     }
 
+    #[inline]
     fn end(&mut self) -> Result<()> {
         let Some(node) = self.open.pop() else { return Ok(()) };
         if (self.count > node + 1 || node == 0) && !self.nodes[node].text.trim().is_empty() {
@@ -158,99 +172,143 @@ pub fn malformed(cause: impl std::fmt::Display) -> Error {
     Error::input(format!("the XML is malformed: {cause}"))
 }
 
+/// Finds the records among a file's nodes.
+struct Picker<'a, V> {
+    path: &'a Path,
+    visit: V,
+    tree: Tree,
+    /// For each open element outside the records.
+    above: Vec<Progress>,
+    record_line: u64,
+    has_root: bool,
+    has_records: bool,
+    has_other_text: bool,
+}
+
+impl<V: FnMut(u64, &Tree) -> Result<()>> Picker<'_, V> {
+    #[inline]
+    fn add(&mut self, node: plain::Node, line: u64) -> Result<()> {
+        match self.build(node, line) {
+            Ok(true) => (self.visit)(self.record_line, &self.tree),
+            built => built.map(drop).map_err(|error| error.at(format_args!("line {line}"))),
+        }
+    }
+
+    /// Returns whether the node ends a record.
+    #[inline]
+    fn build(&mut self, node: plain::Node, line: u64) -> Result<bool> {
+        let Self { path, tree, above, .. } = self;
+        let is_inside = !tree.open.is_empty();
+        match node {
+            plain::Node::Start(_) if tree.open.len() + above.len() >= MAX_DEPTH => {
+                return Err(Error::input(Invalid::TooDeep.to_string()));
+            }
+            plain::Node::Start(tag) if is_inside => tree.start(tag)?,
+            plain::Node::Start(tag) => {
+                self.has_root = true;
+                let is_named = |test: &Test| matches!(test, Test::Name(name) if local_name(name) == local_name(tag.name()));
+                let progress = path.advance(above.last().copied().unwrap_or(Path::START), is_named);
+                if path.is_match(progress) {
+                    (tree.count, self.record_line, self.has_records) = (0, line, true);
+                    tree.start(tag)?;
+                } else {
+                    tree.note_namespaces(tag);
+                    above.push(progress);
+                }
+            }
+            plain::Node::End(_) if is_inside => return tree.end().map(|()| tree.open.is_empty()),
+            plain::Node::End(_) => drop(above.pop()),
+            plain::Node::Text(text) if is_inside => tree.add_text(text),
+            plain::Node::Text(text) if text.trim().is_empty() => {}
+            plain::Node::Text(_) if above.is_empty() => {
+                return Err(Error::input(
+                    "this is not XML, or it has text outside its root element",
+                ));
+            }
+            plain::Node::Text(_) => self.has_other_text = true,
+        }
+        Ok(false)
+    }
+}
+
+fn unreadable(error: quick_xml::Error) -> Error {
+    match error {
+        quick_xml::Error::Encoding(_) => Error::input(NOT_UTF8),
+        quick_xml::Error::Io(cause) if cause.raw_os_error().is_some() => {
+            Error::local(format!("cannot read: {cause}"))
+        }
+        quick_xml::Error::Io(cause) => Error::input(cause.to_string()),
+        other => malformed(redact::unless_masking(other)),
+    }
+}
+
+fn resolve(reference: &BytesRef) -> Result<String> {
+    if let Some(letter) = reference.resolve_char_ref().map_err(malformed)? {
+        return Ok(letter.into());
+    }
+    let name = reference.xml10_content();
+    quick_xml::escape::resolve_xml_entity(&name).map(str::to_owned).ok_or_else(|| {
+        let name = redact::unless_masking(&name);
+        Error::input(format!("&{name:.40}; is an entity from a DTD, and those are not read"))
+    })
+}
+
 /// Shows `visit` each record and its line. Returns whether there was other text, outside them.
 pub fn trees(
     text: Box<dyn Read + '_>,
     path: Option<&Path>,
-    mut visit: impl FnMut(u64, &Tree) -> Result<()>,
+    visit: impl FnMut(u64, &Tree) -> Result<()>,
 ) -> Result<bool> {
     let children_of_root = Path::of(vec![Step { test: Test::Any, descends: false }; 2]);
-    let steps = path.unwrap_or(&children_of_root);
+    let mut picker = Picker {
+        path: path.unwrap_or(&children_of_root),
+        visit,
+        tree: Tree::default(),
+        above: Vec::new(),
+        record_line: 1,
+        has_root: false,
+        has_records: false,
+        has_other_text: false,
+    };
     let mut reader = Reader::from_reader(BufReader::with_capacity(128 * 1024, text.take(0)));
     reader.config_mut().expand_empty_elements = true;
-    let (mut buffer, mut tree, mut above) = (Vec::new(), Tree::default(), Vec::<Progress>::new());
-    let (mut line, mut record_line, mut has_root, mut has_records, mut has_other_text) =
-        (1, 1, false, false, false);
+    let (mut elements, mut is_between_tags) = (PlainElements::default(), false);
+    let (mut buffer, mut line) = (Vec::new(), 1);
     loop {
-        if tree.open.is_empty() {
+        if picker.tree.open.is_empty() {
             reader.get_mut().get_mut().set_limit(MAX_RECORD_TEXT as u64);
         }
+        if is_between_tags
+            && let Some(breaks) = elements
+                .take(&mut reader.stream(), |node, breaks| picker.add(node, line + breaks))?
+        {
+            line += breaks;
+            continue;
+        }
         buffer.clear();
-        let mut step = || -> Result<Option<bool>> {
-            let event = reader.read_event_into(&mut buffer);
-            if reader.get_ref().get_ref().limit() == 0 {
-                return Err(Error::input("one record runs past the limit of 128 MiB of text"));
+        let located = |error: Error| error.at(format_args!("line {line}"));
+        let event = reader.read_event_into(&mut buffer);
+        if reader.get_ref().get_ref().limit() == 0 {
+            return Err(located(Error::input("one record runs past the limit of 128 MiB of text")));
+        }
+        let event = event.map_err(|error| located(unreadable(error)))?;
+        is_between_tags = matches!(event, Event::End(_));
+        match event {
+            Event::Start(start) => picker.add(plain::Node::Start(Tag::of(&start)), line)?,
+            Event::End(end) => picker.add(plain::Node::End(end.name().0), line)?,
+            Event::Text(text) => picker.add(plain::Node::Text(&text.xml10_content()), line)?,
+            Event::CData(text) => picker.add(plain::Node::Text(&text.xml10_content()), line)?,
+            Event::GeneralRef(it) => {
+                picker.add(plain::Node::Text(&resolve(&it).map_err(located)?), line)?
             }
-            let is_inside = !tree.open.is_empty();
-            let event = event.map_err(|error| match error {
-                quick_xml::Error::Encoding(_) => Error::input(NOT_UTF8),
-                quick_xml::Error::Io(cause) if cause.raw_os_error().is_some() => {
-                    Error::local(format!("cannot read: {cause}"))
-                }
-                quick_xml::Error::Io(cause) => Error::input(cause.to_string()),
-                other => malformed(redact::unless_masking(other)),
-            });
-            match event? {
-                Event::Start(_) if tree.open.len() + above.len() >= MAX_DEPTH => {
-                    return Err(Error::input(Invalid::TooDeep.to_string()));
-                }
-                Event::Start(element) if is_inside => tree.start(&element)?,
-                Event::Start(element) => {
-                    has_root = true;
-                    let is_named = |test: &Test| matches!(test, Test::Name(name) if local_name(name) == element.local_name().as_ref());
-                    let progress =
-                        steps.advance(above.last().copied().unwrap_or(Path::START), is_named);
-                    if steps.is_match(progress) {
-                        (tree.count, record_line, has_records) = (0, line, true);
-                        tree.start(&element)?;
-                    } else {
-                        tree.note_namespaces(&element);
-                        above.push(progress);
-                    }
-                }
-                Event::End(_) if is_inside => {
-                    return tree.end().map(|()| Some(tree.open.is_empty()));
-                }
-                Event::End(_) => drop(above.pop()),
-                Event::Text(text) if is_inside => tree.add_text(&text.xml10_content()),
-                Event::Text(text) if text.xml10_content().trim().is_empty() => {}
-                Event::Text(_) if above.is_empty() => {
-                    return Err(Error::input(
-                        "this is not XML, or it has text outside its root element",
-                    ));
-                }
-                Event::Text(_) => has_other_text = true,
-                Event::CData(text) => tree.add_text(&text.xml10_content()),
-                Event::GeneralRef(reference) => {
-                    match reference.resolve_char_ref().map_err(malformed)? {
-                        Some(letter) => tree.add_text(letter.encode_utf8(&mut [0; 4])),
-                        None => {
-                            let name = reference.xml10_content();
-                            let text = quick_xml::escape::resolve_xml_entity(&name);
-                            tree.add_text(text.ok_or_else(|| {
-                                Error::input(format!(
-                                    "&{:.40}; is an entity from a DTD, and those are not read",
-                                    redact::unless_masking(&name)
-                                ))
-                            })?);
-                        }
-                    }
-                }
-                Event::Eof if is_inside || !above.is_empty() => {
-                    return Err(malformed("it ends inside an element; is it cut off?"));
-                }
-                Event::Eof => return Ok(None),
-                _ => {}
+            Event::Eof if !picker.tree.open.is_empty() || !picker.above.is_empty() => {
+                return Err(located(malformed("it ends inside an element; is it cut off?")));
             }
-            Ok(Some(false))
-        };
-        match step().map_err(|error| error.at(format_args!("line {line}")))? {
-            Some(true) => visit(record_line, &tree)?,
-            Some(false) => {}
-            None if has_root && !has_records && path.is_some() => {
+            Event::Eof if picker.has_root && !picker.has_records && path.is_some() => {
                 return Err(Error::input("-RECORDS matches nothing in it"));
             }
-            None => return Ok(has_other_text),
+            Event::Eof => return Ok(picker.has_other_text),
+            _ => {}
         }
         line += memchr::memchr_iter(b'\n', &buffer).count() as u64;
     }

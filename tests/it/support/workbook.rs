@@ -13,6 +13,7 @@ fn cell(text: &str) -> String {
     let style = ["", "date", "zip", "ssn"].iter().position(|name| *name == style);
     match (text, style) {
         ("TRUE" | "FALSE", _) => format!(r#"t="b"><v>{}</v>"#, u8::from(text == "TRUE")),
+        _ if let Some(formula) = text.strip_prefix('=') => format!("><f>{formula}</f><v>0</v>"),
         _ if text.starts_with('#') => format!(r#"t="e"><v>{text}</v>"#),
         (_, Some(style)) if value.parse::<f64>().is_ok() => {
             format!(r#"s="{style}"><v>{value}</v>"#)
@@ -32,14 +33,15 @@ fn sheet(rows: &[&str]) -> String {
     format!("<worksheet><sheetData>{rows}</sheetData></worksheet>")
 }
 
-/// Each sheet has a name, and rows with `|` between their cells.
+/// Each sheet has a name, and rows with `|` between their cells. One named `Hidden` is hidden.
 pub fn of(sheets: &[(&str, &[&str])]) -> Vec<u8> {
     let relation = |id: usize, kind: &str, target: &str| {
         format!(r#"<Relationship Id="r{id}" Type="{RELATIONS}/{kind}" Target="{target}"/>"#)
     };
     let (mut listed, mut relations, mut parts) = (String::new(), String::new(), Vec::new());
     for (id, (name, rows)) in sheets.iter().enumerate() {
-        listed += &format!(r#"<sheet name="{name}" r:id="r{id}"/>"#);
+        let state = if *name == "Hidden" { "hidden" } else { "visible" };
+        listed += &format!(r#"<sheet name="{name}" state="{state}" r:id="r{id}"/>"#);
         relations += &relation(id, "worksheet", &format!("{id}.xml"));
         parts.push((format!("xl/{id}.xml"), sheet(rows)));
     }
@@ -49,7 +51,7 @@ pub fn of(sheets: &[(&str, &[&str])]) -> Vec<u8> {
             ("_rels/.rels", format!("<Relationships>{main}</Relationships>")),
             (
                 "xl/workbook.xml",
-                format!(r#"<workbook xmlns:r="{RELATIONS}"><sheets>{listed}</sheets></workbook>"#),
+                format!(r#"<workbook xmlns:r="{RELATIONS}"><sheets>{listed}</sheets><calcPr fullCalcOnLoad="1"/></workbook>"#),
             ),
             ("xl/_rels/workbook.xml.rels", format!("<Relationships>{relations}</Relationships>")),
             ("xl/styles.xml", STYLES.into()),

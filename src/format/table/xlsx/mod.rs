@@ -13,15 +13,18 @@ use package::{
     MAX_HELD_BYTES, MAX_STREAMED_BYTES, MAX_TEXT_BYTES, Node, Package, attribute, too_large,
     unreadable,
 };
-use quick_xml::events::BytesStart;
 use strings::{SharedStrings, Text};
 use styles::Style;
 pub use write::SheetEncoder;
 
 use super::Layout;
 use super::header::is_value;
-use super::row::{MAX_COLUMNS, Mark, Row, Span, Visit, too_many_columns};
+use super::number::{Size, plain_size};
+use super::row::{MAX_COLUMNS, Mark, Row, Rows, Span, Visit, too_many_columns};
 use crate::error::{Error, IoContext, Result};
+use crate::format::documents::{FULL_BYTES, FULL_RECORDS};
+use crate::format::xml::plain::Tag;
+use crate::runtime::task::side_by_side;
 use crate::storage::temporary::{Scratch, USING_IT};
 
 pub(super) const NO_VALUE: &str =
@@ -40,6 +43,8 @@ struct Workbook {
     strings: SharedStrings,
     styles: Vec<Style>,
     counts_from_1904: bool,
+    /// A program that cannot calculate has written it, with 0 for each formula.
+    is_uncalculated: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -86,8 +91,11 @@ fn split_path(path: &str) -> (&str, &str) {
 
 impl Cell {
     /// A cell with no address follows `self`.
-    fn next(&self, tag: &BytesStart) -> Result<Self> {
+    fn next(&self, tag: Tag) -> Result<Self> {
         let mut cell = Self { line: self.line, column: self.column + 1, ..Self::default() };
+        if tag.rest().is_empty() {
+            return Ok(cell);
+        }
         for found in tag.attributes().with_checks(false) {
             let found = found.map_err(unreadable)?;
             match (found.key.as_ref(), &*found.value) {
@@ -124,7 +132,7 @@ impl Workbook {
         let main = main.ok_or_else(|| unreadable("it names no main part"))?;
         let main = main.trim_start_matches('/');
         let mut paths = relations(&mut package, main, "/worksheet")?;
-        let (mut sheets, mut counts_from_1904) = (Vec::new(), false);
+        let (mut sheets, mut counts_from_1904, mut is_uncalculated) = (Vec::new(), false, false);
         let folder = split_path(main).0.to_owned();
         package.walk(main, MAX_HELD_BYTES, |node| {
             match node {
@@ -141,7 +149,10 @@ impl Workbook {
                         is_visible: attribute(tag, "state")?.is_none_or(|it| it == "visible"),
                     });
                 }
-                Node::End("sheets") => return Ok(Break(())),
+                Node::Start("calcPr", tag) => {
+                    is_uncalculated =
+                        matches!(attribute(tag, "fullCalcOnLoad")?.as_deref(), Some("1" | "true"));
+                }
                 _ => {}
             }
             Ok(Continue(()))
@@ -149,7 +160,7 @@ impl Workbook {
         drop(paths);
         let styles = styles::read(&mut package, &format!("{folder}styles.xml"))?;
         let strings = SharedStrings::read(&mut package, &format!("{folder}sharedStrings.xml"))?;
-        Ok((Self { package, folder, strings, styles, counts_from_1904 }, sheets))
+        Ok((Self { package, folder, strings, styles, counts_from_1904, is_uncalculated }, sheets))
     }
 
     fn rows(
@@ -157,7 +168,7 @@ impl Workbook {
         sheet: &Sheet,
         mut visit: impl FnMut(Row) -> Result<ControlFlow<()>>,
     ) -> Result<()> {
-        let Self { package, folder, strings, styles, counts_from_1904 } = self;
+        let Self { package, folder, strings, styles, counts_from_1904, is_uncalculated } = self;
         let path = &sheet.path;
         let path = path.strip_prefix('/').map_or(format!("{folder}{path}"), str::to_owned);
         let (mut cell, mut content, mut total) = (Cell::default(), Text::default(), 0);
@@ -200,7 +211,9 @@ impl Workbook {
                         let place = format_args!("row {line} is out of order, or");
                         return Err(too_many_columns().at(place));
                     }
-                    fault = fault.or((cell.has_formula && !cell.has_value).then_some(NO_VALUE));
+                    let lacks_value =
+                        || !cell.has_value || *is_uncalculated && content.value == "0";
+                    fault = fault.or((cell.has_formula && lacks_value()).then_some(NO_VALUE));
                     while spans.len() < cell.column {
                         if !spans.is_empty() {
                             text.push('\t');
@@ -267,6 +280,15 @@ fn write(
 ) -> Result<Mark> {
     let invalid = || unreadable("a cell's value does not fit its type");
     match (kind, content.trim_ascii()) {
+        // Most numbers are written in the shortest way already.
+        (Type::Unstated | Type::Number, text)
+            if *style == Style::Number
+                && plain_size(text)
+                    .is_some_and(|size| size == Size::Int32 || !text.ends_with('0')) =>
+        {
+            out.push_str(text);
+            return Ok(Mark::Native);
+        }
         (Type::Unstated | Type::Number, text) if let Ok(number) = text.parse() => {
             return style.write((number, text), counts_from_1904, out).map_err(unreadable);
         }
@@ -314,7 +336,19 @@ pub fn rows(file: Scratch, layout: &Layout, visit: Visit) -> Result<Option<Strin
         true => *visible.first().ok_or_else(|| which(&all))?,
         false => filled.remove(first_table.unwrap_or(0)),
     };
-    workbook.rows(sheet, |row| visit(row).map(Continue))?;
+    for hidden in sheets.iter().filter(|sheet| !sheet.is_visible && layout.sheet.is_none()) {
+        filled.extend((workbook.content(hidden)? != Content::Empty).then_some(hidden));
+    }
+    let parse = |send: &dyn Fn(Rows) -> Result<()>| {
+        let mut rows = Rows::default();
+        workbook.rows(sheet, |row| {
+            rows.push(row);
+            let is_full = rows.bytes() >= FULL_BYTES / 2 || rows.count() >= FULL_RECORDS;
+            if is_full { send(std::mem::take(&mut rows)) } else { Ok(()) }.map(Continue)
+        })?;
+        send(rows)
+    };
+    side_by_side(parse, |rows| rows.iter().try_for_each(&mut *visit))?;
     Ok((!filled.is_empty()).then(|| {
         format!(
             "only the sheet {:?} is read, and not {}; -SHEET names one",

@@ -5,10 +5,12 @@ use std::io::{BufReader, Read};
 use std::ops::ControlFlow;
 
 use quick_xml::XmlVersion;
-use quick_xml::events::{BytesStart, Event};
+use quick_xml::events::Event;
 
 use crate::error::{Error, Result};
+use crate::format::path::local_name;
 use crate::format::raw::{MAX_DEPTH, MAX_DOCUMENT_BYTES};
+use crate::format::xml::plain::{self, PlainElements, Tag};
 use crate::storage::temporary::Scratch;
 
 /// For a part that is read into memory.
@@ -29,12 +31,16 @@ pub fn too_large(what: &str, limit: u64) -> Error {
 /// Names have no namespace prefix.
 #[derive(Clone, Copy)]
 pub enum Node<'a> {
-    Start(&'a str, &'a BytesStart<'a>),
+    Start(&'a str, Tag<'a>),
     Text(&'a str),
     End(&'a str),
 }
 
-pub fn attribute<'a>(tag: &'a BytesStart, name: &str) -> Result<Option<Cow<'a, str>>> {
+#[inline]
+pub fn attribute<'a>(tag: Tag<'a>, name: &str) -> Result<Option<Cow<'a, str>>> {
+    if tag.rest().is_empty() {
+        return Ok(None);
+    }
     for found in tag.attributes().with_checks(false) {
         let found = found.map_err(unreadable)?;
         if found.key.local_name().as_ref() == name {
@@ -77,9 +83,28 @@ impl Package {
         let mut xml = quick_xml::Reader::from_reader(BufReader::with_capacity(64 << 10, bytes));
         xml.config_mut().expand_empty_elements = true;
         let (mut buffer, mut depth) = (Vec::new(), 0);
+        let (mut elements, mut is_between_tags) = (PlainElements::default(), false);
         loop {
             buffer.clear();
             xml.get_mut().get_mut().set_limit(MAX_TEXT_BYTES as u64);
+            let mut flow = ControlFlow::Continue(());
+            let take = |node: plain::Node, _| {
+                if flow.is_continue() {
+                    flow = visit(match node {
+                        plain::Node::Start(tag) => Node::Start(local_name(tag.name()), tag),
+                        plain::Node::Text(text) => Node::Text(text),
+                        plain::Node::End(name) => Node::End(local_name(name)),
+                    })?;
+                }
+                Ok(())
+            };
+            let may_take = is_between_tags && xml.buffer_position() <= limit;
+            if may_take && elements.take(&mut xml.stream(), take)?.is_some() {
+                if flow.is_break() {
+                    return Ok(());
+                }
+                continue;
+            }
             let event = xml.read_event_into(&mut buffer);
             if xml.get_ref().get_ref().limit() == 0 {
                 return Err(too_large("a tag or text", MAX_TEXT_BYTES as u64));
@@ -87,14 +112,16 @@ impl Package {
             if xml.buffer_position() > limit {
                 return Err(too_large(name, limit));
             }
-            let flow = match event.map_err(unreadable)? {
+            let event = event.map_err(unreadable)?;
+            is_between_tags = matches!(event, Event::End(_));
+            let flow = match event {
                 // The parser holds the names of all open elements.
                 Event::Start(tag) if depth > MAX_DEPTH || tag.name().0.len() > MAX_NAME_BYTES => {
                     return Err(unreadable("an element is nested too deeply, or named too long"));
                 }
                 Event::Start(tag) => {
                     depth += 1;
-                    visit(Node::Start(tag.local_name().as_ref(), &tag))
+                    visit(Node::Start(tag.local_name().as_ref(), Tag::of(&tag)))
                 }
                 Event::End(tag) => {
                     depth = depth.saturating_sub(1);

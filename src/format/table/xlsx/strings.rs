@@ -20,6 +20,7 @@ pub struct Text {
 }
 
 impl Text {
+    #[inline]
     pub fn add(&mut self, node: Node) -> Result<()> {
         match node {
             Node::Start("rPh", _) => self.is_phonetic = true,
@@ -35,7 +36,7 @@ impl Text {
             Node::End(_) if let Some((start, keeps_spaces)) = self.run.take() => {
                 let run = self.value.get(start..).unwrap_or_default();
                 let kept = if keeps_spaces { run } else { run.trim_ascii() };
-                if kept.len() < run.len() || kept.contains('_') {
+                if kept.len() < run.len() || kept.bytes().any(|byte| byte == b'_') {
                     let kept = unescape(kept);
                     self.value.replace_range(start.., &kept);
                 }

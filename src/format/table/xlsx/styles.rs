@@ -8,6 +8,7 @@ use super::package::{MAX_HELD_BYTES, Node, Package, attribute};
 use crate::error::Result;
 use crate::format::date;
 use crate::format::table::row::Mark;
+use crate::format::xml::plain::Tag;
 
 const DAY_MILLIS: i64 = 86_400_000;
 
@@ -26,7 +27,7 @@ pub fn read(package: &mut Package, path: &str) -> Result<Vec<Style>> {
     if !package.has(path) {
         return Ok(styles);
     }
-    let id = |tag: &quick_xml::events::BytesStart| -> Result<Option<u32>> {
+    let id = |tag: Tag| -> Result<Option<u32>> {
         Ok(attribute(tag, "numFmtId")?.and_then(|id| id.parse().ok()))
     };
     package.walk(path, MAX_HELD_BYTES, |node| {

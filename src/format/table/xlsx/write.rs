@@ -199,11 +199,14 @@ fn push_text(style: &str, text: &str, out: &mut Vec<u8>) {
     out.extend_from_slice(b"</t></is></c>");
 }
 
-/// Days since the end of 1899, on the clocks of `zone`.
+/// Days since the end of 1899, on the clocks of `zone`. `None` for a time that they show twice.
 fn serial(millis: i64, zone: Option<&TimeZone>) -> Option<f64> {
-    let local = millis
-        .checked_add(zone.map_or(Some(0), |it| date::offset_at(millis, it))? as i64 * 1000)?;
-    DATES.contains(&local).then(|| (local + 25_569 * 86_400_000) as f64 / 86_400_000.0)
+    let offset = zone.map_or(Some(0), |zone| date::offset_at(millis, zone))?;
+    let local = millis.checked_add(i64::from(offset) * 1000).filter(|it| DATES.contains(it))?;
+    let is_repeated = |zone: &TimeZone| {
+        date::clock_of(local).is_none_or(|clock| zone.to_ambiguous_timestamp(clock).is_ambiguous())
+    };
+    (!zone.is_some_and(is_repeated)).then(|| (local + 25_569 * 86_400_000) as f64 / 86_400_000.0)
 }
 
 /// Whether a sheet gives the number back as it is.
