@@ -40,15 +40,19 @@ def export(bench: Bench) -> None:
             for row in rows
         )
 
-    peer = f"mongoexport --quiet {bench.uri} -c rows --type csv -f {ROW_FIELDS}"
-    for title, flags, goal in [("given the fields", f"-FIELDS {ROW_FIELDS}", 10), ("finding the columns", "", 10)]:
+    peer = f"mongoexport --quiet {bench.uri} -c rows --type csv -f"
+    for title, flags, fields in [
+        ("given the fields", f"-FIELDS {ROW_FIELDS}", ROW_FIELDS),
+        ("finding the columns", "", f"_id,{ROW_FIELDS}"),
+    ]:
         bench.compare(
             f"500,000 rows to CSV, {title}",
             [
                 Contender("mongopipe export", f"mongopipe export -C rows -FORMAT csv {flags}", table),
-                Contender("mongoexport, given the fields", peer, table, goal=goal),
+                Contender("floor: mongopipe export of raw BSON", "mongopipe export -C rows -FORMAT bson"),
+                Contender("mongoexport, given the fields", f"{peer} {fields}", table, goal=10),
             ],
-            runs=3,
+            runs=5,
         )
 
 
@@ -57,9 +61,13 @@ def shaping(bench: Bench) -> None:
     bench.load("rows")
     key = bench.file("key", "openssl rand -hex 32")
     shapes = "--rename no=number --rename items.sku=items.code --omit note --set partner=acme"
-    masks = f"--mask customer.email=email --mask customer.name=hash --mask customer.address.zip=last4 --mask-key-file {key}"
+    masks = (
+        f"--mask customer.email=email --mask customer.name=hash --mask customer.address.zip=last4 --mask-key-file {key}"
+    )
     flags = {"": "", ", shaped": shapes, ", masked": masks, ", shaped and masked": f"{shapes} {masks}"}
-    contenders = [Contender(f"mongopipe export{name}", f"mongopipe export -C orders {it}") for name, it in flags.items()]
+    contenders = [
+        Contender(f"mongopipe export{name}", f"mongopipe export -C orders {it}") for name, it in flags.items()
+    ]
     bench.compare("300,000 orders to JSON, with stages (goal: under 1.5x)", contenders, runs=11)
 
     def cells() -> object:

@@ -439,6 +439,7 @@ fn no_record_is_taken_for_a_header_or_a_title() {
     ] {
         import(&p, "t.csv", text, "").fails(4, cause);
     }
+    import(&p, "t.csv", "a,n\n\nx,1\n\ny,n/a\n\nz,2\n", "").ok().counts(&[("inserted", 3)]);
     import(&p, "t.csv", "Staff of the zoo\nname,job\nAda,vet\n", "").ok();
     assert_eq!(p.bodies("c"), [doc! { "name": "Ada", "job": "vet" }]);
     import(&p, "t.csv", "id,e\n1,a\n2,b,x\n", "").fails(6, "line 3").counts(&[("inserted", 1)]);

@@ -224,7 +224,11 @@ impl<'a> Sample<'a> {
         let first = candidates.clone().find(is_candidate).unwrap_or(0);
         // Lines of properties may be as wide as the table that follows them.
         let later = (first + 1..candidates.end.min(first + 30)).find(|it| {
+            // Some files have a blank line after every row.
+            let is_double_spaced =
+                self.follows_gap[first + 1] && self.follows_gap.get(it + 1) == Some(&true);
             self.follows_gap[*it]
+                && (!is_double_spaced || self.is_data(first))
                 && self.filled[*it] >= self.filled[first]
                 && rows[*it].text != rows[first].text
                 && self.is_sure_header(*it)
