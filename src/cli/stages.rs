@@ -28,8 +28,7 @@ pub fn check(line: &Line) -> Result<Shaping> {
         let name = folded(stage.name);
         let values = line.values(&name);
         if !values.is_empty() {
-            let built = (stage.build)(&values, &mut shaping)?;
-            shaping.stages.push(built);
+            (stage.build)(&values, &mut shaping)?;
             shaping.settings += &line.settings(&[&name]);
         }
     }

@@ -231,7 +231,7 @@ async fn open_source(export: &Export) -> Result<(QuerySource<'_>, Collection, Pr
     } else {
         Progress::new(None)
     };
-    let source = QuerySource::new(session, namespace, query).for_shaping(export.shaping.multiplies);
+    let source = QuerySource::new(session, namespace, query);
     Ok((QuerySource { ranges, document_bytes, ..source }, collection, progress))
 }
 

@@ -119,8 +119,7 @@ pub async fn run(mut load: Load) -> Result<()> {
             let mut session = Session::start(&Server::connect(target, *retry).await?).await?;
             catalog::require(&mut session, namespace).await?;
             MaskedPaths::of(stages).check_query(&session.server, namespace, query).await?;
-            let source = QuerySource::new(session, namespace, (**query).clone())
-                .for_shaping(load.shaping.multiplies);
+            let source = QuerySource::new(session, namespace, (**query).clone());
             if !is_new {
                 return copy(&load, source, stages, table, None, on_reject).await;
             }

@@ -26,11 +26,11 @@ pub enum Inside {
 }
 
 /// Appends `document`, with what `edit` appends in the place of each element that one of `paths`
-/// leads to. That is one element or none.
+/// leads to. That is one element or none. `inside` answers for each path, by its index.
 #[inline]
 pub fn rewrite<E: FnMut(Hit, &mut Vec<u8>) -> Result<()>>(
     paths: &[Path],
-    inside: Inside,
+    inside: impl Fn(usize) -> Inside,
     document: &[u8],
     out: &mut Vec<u8>,
     edit: E,
@@ -68,14 +68,14 @@ pub fn after<'a>(name: &'a [u8], prefix: &[u8]) -> Option<&'a [u8]> {
     start.iter().zip(prefix).all(|(a, b)| a == b).then_some(rest)
 }
 
-struct Rewriter<'p, E> {
+struct Rewriter<'p, I, E> {
     /// A stack of what is left of each path, at each level that is open.
     pending: Vec<(usize, &'p [u8])>,
-    inside: Inside,
+    inside: I,
     edit: E,
 }
 
-impl<E: FnMut(Hit, &mut Vec<u8>) -> Result<()>> Rewriter<'_, E> {
+impl<I: Fn(usize) -> Inside, E: FnMut(Hit, &mut Vec<u8>) -> Result<()>> Rewriter<'_, I, E> {
     /// `self.pending[first..]` are the paths from `container`.
     fn walk(&mut self, first: usize, container: Value, out: &mut Vec<u8>) -> Result<()> {
         let (is_array, end) = (container.kind == kind::ARRAY, self.pending.len());
@@ -134,6 +134,9 @@ impl<E: FnMut(Hit, &mut Vec<u8>) -> Result<()>> Rewriter<'_, E> {
             {
                 self.pending.push((path, rest));
             }
+            if key.first() != rest.first() && !key.is_empty() {
+                continue;
+            }
             match (after(rest, key), after(key, rest)) {
                 (Some([]), _) => hit = Some((path, 0)),
                 (Some([b'.', below @ ..]), _) if value.is_container() => {
@@ -141,7 +144,7 @@ impl<E: FnMut(Hit, &mut Vec<u8>) -> Result<()>> Rewriter<'_, E> {
                 }
                 (_, Some(beyond @ [b'.', ..]))
                     if hit.is_none_or(|(_, other)| other > beyond.len())
-                        && (self.inside == Inside::All
+                        && ((self.inside)(path) == Inside::All
                             || !str::from_utf8(key).is_ok_and(path::is_literal)) =>
                 {
                     hit = Some((path, beyond.len()))
@@ -156,7 +159,7 @@ impl<E: FnMut(Hit, &mut Vec<u8>) -> Result<()>> Rewriter<'_, E> {
 /// Whether `path` leads to anything in `document`.
 pub fn has(path: &Path, document: &[u8]) -> bool {
     let found = |_: Hit, _: &mut Vec<u8>| Err(Error::input(""));
-    rewrite(std::slice::from_ref(path), Inside::All, document, &mut Vec::new(), found).is_err()
+    rewrite(std::slice::from_ref(path), |_| Inside::All, document, &mut Vec::new(), found).is_err()
 }
 
 /// What [`set`] does to a field that is there. Only a value that may replace others goes into each

@@ -126,7 +126,8 @@ impl Method {
         // The stored key may be an array, or be written otherwise, and a merge must not replace it.
         let (mut rest, keeps_key) = (Vec::new(), self.merges() && !self.key.is_id());
         let is_cut = keeps_key
-            && edit::rewrite(&self.key.0, Inside::Paths, record, &mut rest, |_, _| Ok(())).is_ok();
+            && edit::rewrite(&self.key.0, |_| Inside::Paths, record, &mut rest, |_, _| Ok(()))
+                .is_ok();
         let record = if is_cut { &rest } else { record };
         let body = || raw::build(|out| put_without_id(record, out));
         match (self.mode, id) {

@@ -67,6 +67,11 @@ pub trait Stage: Send + Sync {
         None
     }
 
+    /// Whether it may make many documents of one, so that chunks must be small.
+    fn multiplies(&self) -> bool {
+        false
+    }
+
     /// Adds what it does to the names of fields.
     fn describe(&self, _: &mut FieldChanges) {}
 

@@ -27,9 +27,16 @@ type Dispatch<P> =
 pub struct Feed<P> {
     budget: Arc<Semaphore>,
     dispatch: Box<Dispatch<P>>,
+    stages_multiply: bool,
 }
 
 impl<P> Feed<P> {
+    /// The size for the chunks of a source whose own choice is `usual`.
+    #[inline]
+    pub fn chunk_bytes(&self, usual: usize) -> usize {
+        if self.stages_multiply { usual / 16 } else { usual }
+    }
+
     async fn reserve(&self, bytes: usize) -> Result<OwnedSemaphorePermit> {
         let share = self.budget.clone().acquire_many_owned(bytes.min(BUDGET) as u32);
         share.await.map_err(|_| Error::interrupted())
@@ -98,7 +105,10 @@ fn start_workers<P: Send + 'static, K: Sink>(
     sink: &K,
 ) -> (Feed<P>, impl Stream<Item = Result<Prepared<P, K::Encoded>>> + use<P, K>) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    let (queue, results) = mpsc::channel::<BoxFuture<_>>(cores.max(2) - 1);
+    // Stages make the workers the slowest part, so they must never wait for the next chunk.
+    let spare = if stages.is_empty() { 0 } else { cores + 1 };
+    let (queue, results) = mpsc::channel::<BoxFuture<_>>(cores.max(2) - 1 + spare);
+    let stages_multiply = stages.iter().any(|stage| stage.multiplies());
     let (stages, encode) = (Arc::<[_]>::from(stages), sink.encoder());
     let dispatch = move |Chunk { decode, position, bytes, progress }, budget| {
         let (queue, stages, encode) = (queue.clone(), stages.clone(), encode.clone());
@@ -119,7 +129,14 @@ fn start_workers<P: Send + 'static, K: Sink>(
     };
     let results =
         stream::unfold(results, async |mut results| Some((results.recv().await?.await, results)));
-    (Feed { budget: Arc::new(Semaphore::new(BUDGET)), dispatch: Box::new(dispatch) }, results)
+    (
+        Feed {
+            budget: Arc::new(Semaphore::new(BUDGET)),
+            dispatch: Box::new(dispatch),
+            stages_multiply,
+        },
+        results,
+    )
 }
 
 async fn write_all<P, K: Sink>(

@@ -297,7 +297,8 @@ impl Reader {
         self.count += records as u64;
         self.chunk.records += records;
         self.chunk.bytes += bytes;
-        let is_full = self.chunk.records >= FULL_RECORDS || self.chunk.bytes >= FULL_BYTES;
+        let is_full = self.chunk.records >= FULL_RECORDS
+            || self.chunk.bytes >= self.feed.chunk_bytes(FULL_BYTES);
         if is_full { self.send() } else { Ok(()) }
     }
 

@@ -27,11 +27,6 @@ pub struct QuerySource<'a> {
 const REPLY_BYTES: usize = 32 * 1024 * 1024;
 
 impl<'a> QuerySource<'a> {
-    /// Takes smaller chunks where the stages make many documents of one.
-    pub fn for_shaping(self, multiplies: bool) -> Self {
-        Self { chunk_bytes: self.chunk_bytes / if multiplies { 16 } else { 1 }, ..self }
-    }
-
     pub fn new(session: Session, namespace: &'a Namespace, query: Query) -> Self {
         Self {
             session,
@@ -54,7 +49,7 @@ impl Source for QuerySource<'_> {
         let Self { mut session, namespace, mut query, ranges, document_bytes, chunk_bytes } = self;
         let name = namespace.to_string().into();
         let send = async |range: Option<usize>, documents: Documents| {
-            for part in documents.split(FULL_RECORDS, chunk_bytes) {
+            for part in documents.split(FULL_RECORDS, feed.chunk_bytes(chunk_bytes)) {
                 let position = range.and_then(|range| Some((range, Range::bound(part.last()?)?)));
                 feed.send(Chunk::of(&name, part, position)).await?;
             }

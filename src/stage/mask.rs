@@ -1,19 +1,16 @@
 //! `--mask`: replaces personal values. What it makes must stay the same in every release, since
 //! users join the results of one run with those of another.
 
-use std::sync::Arc;
-
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 
-use super::{Shaping, Sightings, StageFlag};
+use super::{Edit, Shaping, Sightings, StageFlag};
 use crate::error::{Error, Result};
-use crate::format::edit::{self, Inside};
+use crate::format::edit::{Hit, Inside};
 use crate::format::json::{Style, Writer};
 use crate::format::path::{self, Path};
 use crate::format::raw::{self, Value, kind};
 use crate::format::{FieldChanges, canonical};
-use crate::pipeline::Stage;
 
 pub const FLAG: StageFlag = StageFlag {
     name: "mask",
@@ -71,7 +68,7 @@ struct Mask {
     sightings: Sightings,
 }
 
-fn build(values: &[&str], shaping: &mut Shaping) -> Result<Arc<dyn Stage>> {
+fn build(values: &[&str], shaping: &mut Shaping) -> Result<()> {
     let (mut paths, mut methods) = (Vec::<Path>::new(), Vec::new());
     let wrong = || Error::usage("--mask takes path=hash, email, last4, redact or null");
     for value in values {
@@ -101,7 +98,8 @@ fn build(values: &[&str], shaping: &mut Shaping) -> Result<Arc<dyn Stage>> {
         Some(key) => key.clone(),
         None => MaskKey::new(&rand::random::<[u8; 32]>())?,
     };
-    Ok(Arc::new(Mask { sightings: Sightings::of(FLAG.name, &paths), paths, methods, key }))
+    shaping.add_edit(Mask { sightings: Sightings::of(FLAG.name, &paths), paths, methods, key });
+    Ok(())
 }
 
 impl Mask {
@@ -166,13 +164,19 @@ fn last_four(value: Value) -> Vec<u8> {
     [b"****", shown.map_or("", |(start, _)| &text[start..]).as_bytes()].concat()
 }
 
-impl Stage for Mask {
-    fn apply(&self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        edit::rewrite(&self.paths, Inside::All, document, out, |hit, out| {
-            self.sightings.note(hit.path);
-            self.put(self.methods[hit.path], hit.key, hit.value, out);
-            Ok(())
-        })
+impl Edit for Mask {
+    fn paths(&self) -> &[Path] {
+        &self.paths
+    }
+
+    fn inside(&self) -> Inside {
+        Inside::All
+    }
+
+    fn edit(&self, hit: Hit, out: &mut Vec<u8>) -> Result<()> {
+        self.sightings.note(hit.path);
+        self.put(self.methods[hit.path], hit.key, hit.value, out);
+        Ok(())
     }
 
     fn describe(&self, changes: &mut FieldChanges) {

@@ -4,6 +4,7 @@ mod mask;
 mod omit;
 pub mod pick;
 mod rename;
+mod rewriting;
 pub mod selection;
 mod set;
 mod unwind;
@@ -13,6 +14,7 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 pub use mask::MaskKey;
+use rewriting::{Edit, Rewriting};
 
 use crate::error::{Error, Result};
 use crate::format::path::Path;
@@ -31,8 +33,8 @@ pub struct StageFlag {
     pub build: Build,
 }
 
-/// Makes a stage of its flag's values, of which there is at least one.
-type Build = fn(&[&str], &mut Shaping) -> Result<Arc<dyn Stage>>;
+/// Adds what its flag's values ask for, of which there is at least one.
+type Build = fn(&[&str], &mut Shaping) -> Result<()>;
 
 /// The stages of one command line.
 #[derive(Default)]
@@ -44,11 +46,25 @@ pub struct Shaping {
     pub mask_key: Option<MaskKey>,
     /// Whether another run would give other results.
     pub has_random_key: bool,
-    /// Whether one document may become many.
-    pub multiplies: bool,
+    /// A copy of the last stage, if further edits may join it.
+    rewriting: Option<Rewriting>,
 }
 
 impl Shaping {
+    fn add(&mut self, stage: impl Stage + 'static) {
+        self.rewriting = None;
+        self.stages.push(Arc::new(stage));
+    }
+
+    fn add_edit(&mut self, edit: impl Edit + 'static) {
+        let last = self.rewriting.take().filter(|last| last.can_take(&edit));
+        self.stages.truncate(self.stages.len() - usize::from(last.is_some()));
+        let mut rewriting = last.unwrap_or_default();
+        rewriting.add(Arc::new(edit));
+        self.add(rewriting.clone());
+        self.rewriting = Some(rewriting);
+    }
+
     /// Refuses a random key in a run that another may have to finish.
     pub fn check_resumable(&self, run: &str) -> Result<()> {
         if !self.has_random_key {
@@ -93,9 +109,12 @@ fn applied(flag: &StageFlag, values: &[&str], json: &str) -> Result<String, Stri
     use crate::format::json::{Dialect, Style, Writer, parse_value};
 
     let key = Some(MaskKey::new(b"0123456789abcdef").unwrap());
-    let stage = (flag.build)(values, &mut Shaping { mask_key: key, ..Shaping::default() });
-    let (document, mut out) = (parse_value(json, Dialect::Data).unwrap(), Vec::new());
-    stage.and_then(|it| it.apply(&document.bytes, &mut out)).map_err(|error| error.message)?;
+    let mut shaping = Shaping { mask_key: key, ..Shaping::default() };
+    let mut out = parse_value(json, Dialect::Data).unwrap().bytes;
+    (flag.build)(values, &mut shaping).unwrap();
+    for stage in shaping.stages {
+        stage.apply(&std::mem::take(&mut out), &mut out).map_err(|error| error.message)?;
+    }
     let mut text = Vec::new();
     for document in crate::format::raw::documents(&out) {
         bson::RawDocument::from_bytes(document).and_then(bson::Document::try_from).unwrap();

@@ -1,13 +1,10 @@
 //! `--omit`: leaves fields out.
 
-use std::sync::Arc;
-
-use super::{Shaping, Sightings, StageFlag};
+use super::{Edit, Shaping, Sightings, StageFlag};
 use crate::error::Result;
 use crate::format::FieldChanges;
-use crate::format::edit::{self, Inside};
+use crate::format::edit::Hit;
 use crate::format::path::{self, Path};
-use crate::pipeline::Stage;
 
 pub const FLAG: StageFlag = StageFlag {
     name: "omit",
@@ -21,17 +18,20 @@ struct Omit {
     sightings: Sightings,
 }
 
-fn build(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
+fn build(values: &[&str], shaping: &mut Shaping) -> Result<()> {
     let paths = path::list("--omit", values)?;
-    Ok(Arc::new(Omit { sightings: Sightings::of(FLAG.name, &paths), paths }))
+    shaping.add_edit(Omit { sightings: Sightings::of(FLAG.name, &paths), paths });
+    Ok(())
 }
 
-impl Stage for Omit {
-    fn apply(&self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        edit::rewrite(&self.paths, Inside::Paths, document, out, |hit, _| {
-            self.sightings.note(hit.path);
-            Ok(())
-        })
+impl Edit for Omit {
+    fn paths(&self) -> &[Path] {
+        &self.paths
+    }
+
+    fn edit(&self, hit: Hit, _: &mut Vec<u8>) -> Result<()> {
+        self.sightings.note(hit.path);
+        Ok(())
     }
 
     fn describe(&self, changes: &mut FieldChanges) {

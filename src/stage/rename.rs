@@ -1,11 +1,9 @@
 //! `--rename`: gives fields other names, or moves them. It never overwrites one.
 
-use std::sync::Arc;
-
-use super::{Shaping, Sightings, StageFlag};
+use super::{Edit, Shaping, Sightings, StageFlag};
 use crate::error::{Error, Result};
 use crate::format::FieldChanges;
-use crate::format::edit::{self, Existing, Hit, Initials, Inside, after};
+use crate::format::edit::{self, Existing, Hit, Initials, after};
 use crate::format::path::{self, Path};
 use crate::format::raw::{self, Value, kind};
 use crate::pipeline::Stage;
@@ -16,9 +14,6 @@ pub const FLAG: StageFlag = StageFlag {
     help: "Give a field another name or place. May be repeated",
     build,
 };
-
-/// The deepest group is first, so that every old name is the source's.
-struct Rename(Vec<Group>);
 
 /// The renames whose two names start with the same path. They happen at once, so two fields can swap.
 struct Group {
@@ -33,7 +28,7 @@ struct Group {
     sightings: Sightings,
 }
 
-fn build(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
+fn build(values: &[&str], shaping: &mut Shaping) -> Result<()> {
     let mut pairs: Vec<(Path, Path)> = Vec::new();
     for value in values {
         let (old, new) = path::split_name(value, '=');
@@ -50,6 +45,7 @@ fn build(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
         let shared = old.steps.iter().zip(&new.steps).take_while(|(a, b)| a == b).count();
         Path::of(old.steps[..shared.min(old.steps.len() - 1).min(new.steps.len() - 1)].to_vec())
     };
+    // The deepest group goes first, so that every old name is the source's.
     pairs.sort_by_key(|pair| {
         std::cmp::Reverse((parent_of(pair).steps.len(), parent_of(pair).to_string()))
     });
@@ -63,35 +59,17 @@ fn build(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
         let sightings = Sightings::of(FLAG.name, &watched);
         Group { old, new, initials, whole_names: pairs.to_vec(), sightings, parent }
     };
-    Ok(Arc::new(Rename(pairs.chunk_by(|a, b| parent_of(a) == parent_of(b)).map(group).collect())))
+    for group in pairs.chunk_by(|a, b| parent_of(a) == parent_of(b)).map(group) {
+        if group.parent.steps.is_empty() {
+            shaping.add(AtTop(group))
+        } else {
+            shaping.add_edit(group)
+        }
+    }
+    Ok(())
 }
 
 impl Group {
-    fn apply(&self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        if self.parent.steps.is_empty() {
-            return self.within(Value::document(document), out);
-        }
-        let parent = std::slice::from_ref(&self.parent);
-        edit::rewrite(parent, Inside::Paths, document, out, |hit: Hit, out| {
-            let beyond = &hit.key[hit.key.len() - hit.beyond..];
-            // A key such as `to.city` is renamed as the path that it spells.
-            let spelled = self.old.iter().position(|old| beyond.get(1..) == Some(old.as_bytes()));
-            match spelled {
-                Some(index) => {
-                    self.sightings.note(index);
-                    let start = &hit.key[..=hit.key.len() - hit.beyond];
-                    raw::put(out, [start, self.new[index].as_bytes()].concat(), hit.value);
-                }
-                None if hit.beyond > 0 => raw::put(out, hit.key, hit.value),
-                None => {
-                    raw::put_key(out, hit.value.kind, hit.key);
-                    self.within(hit.value, out)?;
-                }
-            }
-            Ok(())
-        })
-    }
-
     /// Appends the parent's value, with its fields renamed.
     fn within(&self, parent: Value, out: &mut Vec<u8>) -> Result<()> {
         if parent.kind == kind::ARRAY {
@@ -108,7 +86,7 @@ impl Group {
         }
         let (start, mut moved) = (out.len(), Vec::new());
         self.take_fields(parent.bytes, b"", &mut moved, out)?;
-        for (index, value) in moved {
+        for &(index, value) in &moved {
             let before = out.split_off(start);
             edit::set(&self.new[index], value, Existing::Refuse, &before, out)
                 .map_err(|error| self.failure(index, &error.message))?;
@@ -134,13 +112,19 @@ impl Group {
             if above.is_empty() && !self.initials.may_have(key) {
                 continue;
             }
-            let rest = |old: &Path| {
-                after(after(old.as_bytes(), above)?, key).map(|it| it.first().copied())
-            };
-            let exact = self.old.iter().position(|old| rest(old) == Some(None));
-            let inner = self.old.iter().position(|old| rest(old) == Some(Some(b'.')));
+            let (mut exact, mut inner) = (None, None);
+            for (index, old) in self.old.iter().enumerate() {
+                match after(old.as_bytes(), above).and_then(|old| after(old, key)) {
+                    Some([]) => exact = Some(index),
+                    Some([b'.', ..]) => inner = Some(index),
+                    _ => {}
+                }
+            }
             if exact.is_none() && inner.is_none_or(|_| !value.is_container()) {
-                may_collide |= self.new.iter().any(|new| new.as_bytes() == key);
+                may_collide |= self
+                    .new
+                    .iter()
+                    .any(|new| after(new.as_bytes(), key).is_some_and(<[u8]>::is_empty));
                 continue;
             }
             out.extend_from_slice(&document[copied..element.start]);
@@ -148,6 +132,13 @@ impl Group {
             let before = out.len();
             let stays = exact.filter(|index| above.is_empty() && self.new[*index].steps.len() == 1);
             raw::put_key(out, value.kind, stays.map_or(key, |it| self.new[it].as_bytes()));
+            exact.into_iter().for_each(|index| self.sightings.note(index));
+            (renamed, may_collide) = (renamed || stays.is_some(), may_collide || stays.is_none());
+            if stays.is_some() && inner.is_none() {
+                // The value is copied with what follows it.
+                copied -= value.bytes.len();
+                continue;
+            }
             let body = out.len();
             match inner.filter(|_| exact.is_none() || stays.is_some()) {
                 Some(_) if value.kind == kind::DOCUMENT => {
@@ -163,9 +154,6 @@ impl Group {
                 }
                 _ => out.extend_from_slice(value.bytes),
             }
-            exact.into_iter().for_each(|index| self.sightings.note(index));
-            renamed |= stays.is_some();
-            may_collide |= stays.is_none();
             let is_emptied =
                 out[body..] == *raw::EMPTY_DOCUMENT && value.bytes != raw::EMPTY_DOCUMENT;
             if stays.is_none() && (exact.is_some() || is_emptied) {
@@ -175,11 +163,14 @@ impl Group {
         }
         out.extend_from_slice(&document[copied..offset]);
         raw::close(out, start);
+        if !(may_collide && renamed) {
+            return Ok(());
+        }
         let is_twice = |index: &usize| {
             let named = |(key, _): &(&[u8], Value)| *key == self.new[*index].as_bytes();
             raw::elements(&out[start..]).filter(named).count() > 1
         };
-        match (0..self.new.len()).filter(|_| may_collide && renamed).find(is_twice) {
+        match (0..self.new.len()).find(is_twice) {
             Some(index) => Err(self.failure(index, "it has a field of that name already")),
             None => Ok(()),
         }
@@ -191,22 +182,48 @@ impl Group {
     }
 }
 
-impl Stage for Rename {
-    fn apply(&self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
-        let start = out.len();
-        for (index, group) in self.0.iter().enumerate() {
-            let earlier = (index > 0).then(|| out.split_off(start));
-            group.apply(earlier.as_deref().unwrap_or(document), out)?;
+impl Edit for Group {
+    fn paths(&self) -> &[Path] {
+        std::slice::from_ref(&self.parent)
+    }
+
+    fn edit(&self, hit: Hit, out: &mut Vec<u8>) -> Result<()> {
+        if hit.beyond == 0 {
+            raw::put_key(out, hit.value.kind, hit.key);
+            return self.within(hit.value, out);
         }
+        // A key such as `to.city` is renamed as the path that it spells.
+        let (start, rest) = hit.key.split_at(hit.key.len() - hit.beyond + 1);
+        let index = self.old.iter().position(|old| old.as_bytes() == rest);
+        index.into_iter().for_each(|index| self.sightings.note(index));
+        let rest = index.map_or(rest, |index| self.new[index].as_bytes());
+        raw::put(out, [start, rest].concat(), hit.value);
         Ok(())
     }
 
     fn describe(&self, changes: &mut FieldChanges) {
-        changes.renamed.extend(self.0.iter().map(|group| group.whole_names.clone()));
+        changes.renamed.push(self.whole_names.clone());
     }
 
     fn warnings(&self) -> Vec<String> {
-        self.0.iter().flat_map(|group| group.sightings.warnings()).collect()
+        self.sightings.warnings()
+    }
+}
+
+/// The group whose parent is the document itself.
+struct AtTop(Group);
+
+impl Stage for AtTop {
+    fn apply(&self, document: &[u8], out: &mut Vec<u8>) -> Result<()> {
+        self.0.within(Value::document(document), out)
+    }
+
+    fn describe(&self, changes: &mut FieldChanges) {
+        self.0.describe(changes)
+    }
+
+    fn warnings(&self) -> Vec<String> {
+        self.0.warnings()
     }
 }
 

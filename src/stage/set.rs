@@ -31,7 +31,7 @@ struct Set {
     existing: Existing,
 }
 
-fn build(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
+fn build(values: &[&str], shaping: &mut Shaping) -> Result<()> {
     let field = |value: &&str| {
         let (left, Some(written)) = path::split_at_mark(value, '=') else {
             return Err(Error::usage("--set takes name=text, or name:type=text"));
@@ -50,7 +50,8 @@ fn build(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
         Ok((path::checked("--set", &name)?, value))
     };
     let fields = values.iter().map(field).collect::<Result<_>>()?;
-    Ok(Arc::new(Set { fields, existing: Existing::Replace }))
+    shaping.add(Set { fields, existing: Existing::Replace });
+    Ok(())
 }
 
 impl Stage for Set {
@@ -77,8 +78,9 @@ impl Stage for Set {
 /// Each file has a [`Set`] of its own in the place of this.
 struct SourceField(Vec<Path>);
 
-fn build_source(values: &[&str], _: &mut Shaping) -> Result<Arc<dyn Stage>> {
-    Ok(Arc::new(SourceField(path::list("--source-field", values)?)))
+fn build_source(values: &[&str], shaping: &mut Shaping) -> Result<()> {
+    shaping.add(SourceField(path::list("--source-field", values)?));
+    Ok(())
 }
 
 impl Stage for SourceField {

@@ -1,7 +1,5 @@
 //! `--unwind`: makes a record for each element of an array.
 
-use std::sync::Arc;
-
 use super::{Shaping, Sightings, StageFlag};
 use crate::error::{Error, Result};
 use crate::format::path::{self, Path};
@@ -23,10 +21,10 @@ struct Unwind {
     sightings: Sightings,
 }
 
-fn build(values: &[&str], shaping: &mut Shaping) -> Result<Arc<dyn Stage>> {
+fn build(values: &[&str], shaping: &mut Shaping) -> Result<()> {
     let paths = path::list("--unwind", values)?;
-    shaping.multiplies = true;
-    Ok(Arc::new(Unwind { sightings: Sightings::of(FLAG.name, &paths), paths }))
+    shaping.add(Unwind { sightings: Sightings::of(FLAG.name, &paths), paths });
+    Ok(())
 }
 
 impl Unwind {
@@ -88,6 +86,10 @@ impl Stage for Unwind {
                 .try_for_each(|document| self.versions(index, path.as_bytes(), document, out))?;
         }
         Ok(())
+    }
+
+    fn multiplies(&self) -> bool {
+        true
     }
 
     fn warnings(&self) -> Vec<String> {

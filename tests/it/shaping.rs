@@ -119,3 +119,13 @@ fn an_export_is_shaped_whatever_picks_its_fields() {
     export("--fields=-pm2.5,-items -LIM 1 --source-field from")
         .prints(&format!(r#"{{"_id":1,"from":"{}.c"}}"#, p.database));
 }
+
+#[test]
+fn edits_apply_in_their_order_whether_or_not_they_share_a_walk() {
+    let p = place();
+    p.insert("c", [doc! { "_id": 1, "a": { "x": 1, "y": 2 }, "b": [{ "x": 3 }], "c": 4, "c2.5": 5, "d2.5": 6 }]);
+    p.run("export -C c --mask a.x=redact --mask d2=null --omit c,c2,a.y --rename b.x=b.y --rename a.x=a.y")
+        .prints(r#"{"_id":1,"a":{"y":"***"},"b":[{"y":3}],"c2.5":5,"d2.5":null}"#);
+    p.run("export -C c --mask a.x=redact --mask d2=null --omit c,c2 --rename b.x=b.y")
+        .prints(r#"{"_id":1,"a":{"x":"***","y":2},"b":[{"y":3}],"c2.5":5,"d2.5":null}"#);
+}
