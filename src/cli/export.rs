@@ -138,9 +138,30 @@ fn locate(template: &Template, max_size: Option<u64>) -> Result<Location> {
 /// The columns that `-FIELDS` lists, as the stages leave them.
 fn columns(names: &str, changes: &FieldChanges) -> Result<Flattener> {
     let names = values::names("-FIELDS", names)?;
+    let has_index = |name: &str| name.split('.').skip(1).any(|key| key.parse::<u32>().is_ok());
+    let renames = || changes.renamed.iter().flatten();
+    // These change which element a number picks, or what is inside it.
+    let omitted = changes.omitted.iter().filter(|path| has_index(path));
+    let inner = renames().map(|(old, _)| old).filter(|old| old.steps.len() > 1);
+    for path in changes.unwound.iter().chain(omitted).chain(inner) {
+        let is_affected =
+            |name: &&String| has_index(name) && name.split('.').next() == path.split('.').next();
+        if let Some(name) = names.iter().find(is_affected) {
+            return Err(Error::usage(format!(
+                "-FIELDS cannot pick {name} by its number while {path} is reshaped"
+            )));
+        }
+    }
     let kept = names.iter().filter(|name| !changes.omits(name));
     let mut paths: Vec<_> = kept.map(|name| Path::dotted(&changes.final_name(name))).collect();
-    let added = changes.added.iter().filter(|added| !paths.iter().any(|path| path.covers(added)));
+    // A field may move out of a listed subdocument.
+    let moved =
+        renames().filter(|(old, _)| names.iter().any(|name| Path::dotted(name).covers(old)));
+    let moved: Vec<_> = moved.map(|(old, _)| Path::dotted(&changes.final_name(old))).collect();
+    let added = moved
+        .iter()
+        .chain(&changes.added)
+        .filter(|added| !paths.iter().any(|path| path.covers(added)));
     paths.extend(added.map(|added| Path::dotted(added)).collect::<Vec<_>>());
     values::refuse_if(paths.is_empty(), "--omit leaves none of -FIELDS")?;
     Flattener::of(&paths)

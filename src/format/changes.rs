@@ -6,6 +6,7 @@ use super::path::{self, Path};
 pub struct FieldChanges {
     pub omitted: Vec<Path>,
     pub masked: Vec<Path>,
+    pub unwound: Vec<Path>,
     /// Old and new names. Those of one group change at once, and the groups one after another.
     pub renamed: Vec<Vec<(Path, Path)>>,
     /// By their final names.
@@ -13,10 +14,6 @@ pub struct FieldChanges {
 }
 
 impl FieldChanges {
-    pub fn is_empty(&self) -> bool {
-        self.named().next().is_none() && self.added.is_empty()
-    }
-
     /// The paths that the source must have, each with what is done to it.
     pub fn named(&self) -> impl Iterator<Item = (&Path, &'static str)> {
         let omitted = self.omitted.iter().map(|path| (path, "leave out"));

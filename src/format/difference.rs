@@ -63,20 +63,11 @@ fn compare_at(
             (Some(value), None) => leaves_of(value, path, &mut |it, _| visit(Change::Removed, it)),
             (None, Some(value)) => leaves_of(value, path, &mut |it, _| visit(Change::Added, it)),
             (Some(before), Some(after)) if before != after => {
-                let is_array = before.kind == raw::kind::ARRAY;
                 let is_empty = after == Value::document(raw::EMPTY_DOCUMENT);
                 match (before.as_document(), fields_of(after).or(is_empty.then_some(after.bytes))) {
                     (Some(before), Some(after)) => {
                         path.push(b'.');
                         compare_at(path, before, after, visit)
-                    }
-                    // The server takes `{"0": …}` for an element of an array.
-                    (None, Some(fields))
-                        if is_array
-                            && raw::elements(fields)
-                                .all(|(key, _)| key.iter().all(u8::is_ascii_digit)) =>
-                    {
-                        visit(Change::Changed, path)
                     }
                     (None, Some(_)) if !is_empty => visit(Change::Nested, path),
                     _ => visit(Change::Changed, path),

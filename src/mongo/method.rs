@@ -132,7 +132,9 @@ impl Method {
         let body = || raw::build(|out| put_without_id(record, out));
         match (self.mode, id) {
             (Mode::Delete, _) => raw::put_integer(out, "limit", 1),
-            (Mode::Merge | Mode::Update, _) if has_names(record, &|_| false) => {
+            (Mode::Merge | Mode::Update, _)
+                if has_names(record, &|_| false) && !has_index_names(record) =>
+            {
                 raw::put_document(out, "u", |update| put_merge(record, id, update))
             }
             (Mode::Merge | Mode::Update, _) => {
@@ -158,6 +160,14 @@ fn has_names(document: &[u8], is_literal: &impl Fn(&[u8]) -> bool) -> bool {
             && (!name.contains(&b'.') || is_literal(name))
             && name[0] != b'$'
             && fields_of(value).is_none_or(|fields| has_names(fields, is_literal))
+    })
+}
+
+/// Whether a subdocument has a name that `$set` would take for a place in a stored array.
+fn has_index_names(document: &[u8]) -> bool {
+    Value::document(document).items().filter_map(fields_of).any(|fields| {
+        raw::elements(fields).any(|(name, _)| name.iter().all(u8::is_ascii_digit))
+            || has_index_names(fields)
     })
 }
 

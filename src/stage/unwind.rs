@@ -2,6 +2,7 @@
 
 use super::{Shaping, Sightings, StageFlag};
 use crate::error::{Error, Result};
+use crate::format::FieldChanges;
 use crate::format::path::{self, Path};
 use crate::format::raw::{self, Value, kind};
 use crate::pipeline::Stage;
@@ -86,6 +87,10 @@ impl Stage for Unwind {
                 .try_for_each(|document| self.versions(index, path.as_bytes(), document, out))?;
         }
         Ok(())
+    }
+
+    fn describe(&self, changes: &mut FieldChanges) {
+        changes.unwound.extend_from_slice(&self.paths);
     }
 
     fn multiplies(&self) -> bool {

@@ -139,3 +139,16 @@ fn nothing_is_written_unless_the_count_is_as_expected() {
     p.sh("echo '{}' | mongopipe import -C c --expect 1+").ok();
     assert_eq!(p.count("c"), 3);
 }
+
+#[test]
+fn a_merge_never_writes_into_an_array() {
+    let p = place();
+    p.insert("c", [doc! { "_id": 1, "l": [1, 2] }, doc! { "_id": 2, "l": { "a": 1 } }]);
+    p.write("t.json", "{_id: 1, l: {'5': 1}}\n{_id: 2, l: {'5': 1}}\n");
+    for flag in ["--dry-run", ""] {
+        p.run(&format!("import -C c t.json --mode merge {flag}"))
+            .exits(6)
+            .counts(&[("rejected", 1)]);
+    }
+    assert_eq!(p.bodies("c"), [doc! { "l": [1, 2] }, doc! { "l": { "a": 1, "5": 1 } }]);
+}

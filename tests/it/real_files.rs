@@ -433,6 +433,7 @@ fn no_record_is_taken_for_a_header_or_a_title() {
         ("name\nDoe, John\nRoe, Jane\n", "line 1 or line 2"),
         ("id,,\na1,Bob,Berlin\na2,Eve,Paris\n", "line 1 or line 2"),
         ("Name,Qty\na,1\nb,2\n\nName,Qty,Price\nc,3,1.5\nd,4,2.5\ne,4,2.5\n", "line 1 or line 5"),
+        ("Name,Team,,\nAnn,Red,vip,call back\nBob,Blue,,\n", "line 1 or line 2"),
         ("a@x.org,Alice\nb@x.org,Bob\n", "looks like data"),
         ("Al,123-45-6789\nBo,234-56-7890\n", "looks like data"),
         ("name,email\na,x\nemail,name\ny,b\n", "line 3 is another header"),
@@ -496,4 +497,28 @@ fn a_workbook_hides_nothing_that_is_not_read() {
     let book = workbook::of(&[("s", &["a|sum", "1|=A2", "''=1|0"])]);
     import(&p, "t.xlsx", book, "").fails(6, "line 2: a formula has no saved value");
     assert_eq!(p.bodies("c"), [doc! { "a": "'=1", "sum": 0 }]);
+}
+
+#[test]
+fn a_record_that_is_a_little_like_a_margin_loads() {
+    let p = place();
+    for rows in [
+        ["Country|GDP|n", "France|3|1", "Spain|2|1", "United Kingdom||"],
+        ["Name|Age|Score", "Ann|unknown|absent", "Bob|40|3", "Cy|50|4"],
+        ["Company|Country|Revenue", "Shell|UK|380", "BP|UK|240", "Total|France|200"],
+    ] {
+        let text = rows.join("\n").replace('|', ",");
+        for (file, bytes) in
+            [("t.csv", text.into_bytes()), ("t.xlsx", workbook::of(&[("s", &rows)]))]
+        {
+            import(&p, file, bytes, "").ok().counts(&[("inserted", 3)]);
+        }
+    }
+}
+
+#[test]
+fn xml_text_is_the_same_with_or_without_attributes() {
+    let p = place();
+    import(&p, "t.xml", "<r><i><a> x </a><b k='1'> x </b><c xsi:nil='true'>5</c></i></r>", "").ok();
+    assert_eq!(p.bodies("c"), [doc! { "a": " x ", "b": { "k": 1, "#text": " x " }, "c": 5 }]);
 }

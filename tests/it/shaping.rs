@@ -129,3 +129,17 @@ fn edits_apply_in_their_order_whether_or_not_they_share_a_walk() {
     p.run("export -C c --mask a.x=redact --mask d2=null --omit c,c2 --rename b.x=b.y")
         .prints(r#"{"_id":1,"a":{"x":"***","y":2},"b":[{"y":3}],"c2.5":5,"d2.5":null}"#);
 }
+
+#[test]
+fn listed_columns_lose_no_value_to_a_stage() {
+    let p = place();
+    p.insert(
+        "c",
+        [doc! { "_id": 1, "u": { "e": "a", "f": 2 }, "l": [{ "e": "a" }, { "e": "b" }] }],
+    );
+    let export = |flags: &str| p.run(&format!("export -C c -FORMAT tsv {flags}"));
+    export("--rename u.e=x -FIELDS _id,u").prints("_id\tu\tx\n1\t{\"f\":2}\ta");
+    for stage in ["--rename l.e=l.f", "--omit l.0", "--unwind l"] {
+        export(&format!("{stage} -FIELDS l.1.e")).fails(2, "cannot pick l.1.e");
+    }
+}

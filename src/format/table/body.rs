@@ -93,7 +93,7 @@ impl<'a, V: FnMut(&Arc<Shape>, Row) -> Result<()>> Body<'a, V> {
         };
         let skipped = self.layout.skip_after_header.unwrap_or(0).min(rows.len() - first);
         let start = first + units + skipped;
-        let footers = Footers::new(&rows[start..], shape.width());
+        let footers = Footers::new(&rows[start..], shape.width(), self.is_workbook);
         self.table = Some((shape.into(), footers));
         if skipped > 0 {
             let count = plural(skipped as u64, "row");

@@ -169,7 +169,7 @@ impl<'a> Sample<'a> {
     }
 
     /// Whether the row is plainly no part of the table whose header is at `header`.
-    fn is_title(&self, index: usize, header: usize) -> bool {
+    fn is_title(&self, index: usize, header: usize, is_workbook: bool) -> bool {
         let (filled, width) = (self.filled[index], self.filled[header]);
         // Two columns with words in the first are a list of properties.
         let continues = |row: usize| {
@@ -199,8 +199,9 @@ impl<'a> Sample<'a> {
                 && (is_apart
                     || filled < 2 && is_phrase()
                     || filled > 1
+                        && !is_workbook
                         && index + 1 == header
-                        && filled + 2 <= width
+                        && self.rows[index].spans.len() + 2 <= width
                         && !self.has_values(header))
     }
 
@@ -245,10 +246,11 @@ impl<'a> Sample<'a> {
             }
             _ => first,
         };
-        match (0..found).find(|index| !self.is_title(*index, found)) {
+        match (0..found).find(|index| !self.is_title(*index, found, is_workbook)) {
             Some(rival) if is_stated => Ok(rival),
             Some(rival) if self.is_sure_header(found) => either(rival, found),
             Some(rival) if self.filled[rival] < 2 && !self.is_data(found) => either(rival, found),
+            Some(rival) if self.filled[rival] + 2 <= self.filled[found] && found == rival + 1 && !self.has_values(found) => either(rival, found),
             // Its last columns have no names, or the rows that are too long will be rejected.
             Some(rival) if is_workbook || self.widths[rival + 1..].iter().any(|it| *it <= rows[rival].spans.len()) => {
                 Ok(rival)

@@ -88,13 +88,17 @@ pub fn unit_rows(rows: &[Row], width: usize) -> usize {
             text.starts_with(|it: char| it.is_ascii_digit()) && !text.starts_with("1/")
         };
         let differ = || words().any(|cell| words().next().is_some_and(|it| it.raw != cell.raw));
+        // Two words, as in `Ann,unknown,absent`, may well be a record's.
+        let are_labels =
+            || count > 1 || words().count() > 2 || words().any(|it| it.trimmed().ends_with('?'));
         let is_dash = |cell: Cell| cell.trimmed() == "-";
         words().any(|cell| unit::is_unit(cell.trimmed()))
             || !columns.is_empty() && width > 1 && row.cells().all(is_dash)
             || records.len() > 1
                 && words().next().is_some()
                 && !words().any(is_near_value)
-                && (differ() || columns.len() < width && words().count() == row.filled())
+                && (differ() && are_labels()
+                    || columns.len() < width && words().count() == row.filled())
     };
     // A second row of labels may be vaguer than the first.
     let has_words = |row: &&Row| columns.iter().any(|place| is_word(row.cell(*place)));
@@ -105,17 +109,19 @@ pub fn unit_rows(rows: &[Row], width: usize) -> usize {
 /// Tells the rows that would be a footer, if no record were to follow them.
 pub struct Footers {
     width: usize,
+    is_workbook: bool,
     value_columns: Vec<usize>,
     records: u64,
     /// Where these come between records too, they mark no footer.
     has_totals: bool,
     has_gaps: bool,
+    has_lone_cells: bool,
     fills_first_column: bool,
 }
 
 impl Footers {
     /// `records` are the first of the table.
-    pub fn new(records: &[Row], width: usize) -> Self {
+    pub fn new(records: &[Row], width: usize, is_workbook: bool) -> Self {
         let value_columns = value_columns(records, width);
         Self {
             width,
@@ -123,6 +129,8 @@ impl Footers {
             records: 0,
             has_totals: false,
             has_gaps: false,
+            has_lone_cells: false,
+            is_workbook,
             fills_first_column: true,
         }
     }
@@ -149,6 +157,7 @@ impl Footers {
         if margin.is_none() {
             self.has_gaps |= follows_gap && !is_first;
             self.fills_first_column &= !row.cell(0).is_blank();
+            self.has_lone_cells |= row.cell(1).is_blank() && row.filled() == 1;
             self.records += 1;
         }
         margin
@@ -171,7 +180,12 @@ impl Footers {
         // Sums under their columns, where each record so far has had something before them.
         let is_bare =
             place > 0 && self.records > 1 && self.is_sparse(row) && !row.cells().any(is_word);
-        is_total_word(text) || place == 0 && is_label() || is_bare && self.fills_first_column
+        // `Total,France,200` is a company.
+        let is_full_record =
+            || row.filled() == self.width && row.cells().filter(|it| is_word(*it)).count() > 1;
+        is_total_word(text) && !is_full_record()
+            || place == 0 && is_label()
+            || is_bare && self.fills_first_column
     }
 
     #[inline]
@@ -185,7 +199,10 @@ impl Footers {
             text.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word))
         };
         let openings = ["* ", "**", "†", "©", "source:", "sources:", "note:", "notes:", "quelle:"];
-        let is_out_of_place = self.value_columns.contains(&place) || row.spans.len() == 1;
+        let is_sentence =
+            !self.has_lone_cells && (text.ends_with('.') || text.split(' ').count() > 4);
+        let is_short_row = row.spans.len() == 1 && !self.is_workbook;
+        let is_out_of_place = self.value_columns.contains(&place) || is_short_row || is_sentence;
         row.filled() == 1
             && (openings.into_iter().any(opens_with)
                 || text.contains(' ') && (text.starts_with('*') || is_out_of_place))

@@ -6,6 +6,9 @@ const OTHER_SIGNS: &str = "%‰°µΩ";
 const COMMON_UNITS: &str = "mm cm km m2 m3 ft mi mg kg lb lbs oz ml ms sec min hPa kPa bar psi mV \
     mA kW kWh Hz kHz MHz rpm ppm dB kB MB GB TB km/h m/s mph degC EUR USD GBP CHF kr zł";
 
+const UNIT_NAMES: &str =
+    "celsius,deg C,degrees,kelvin,meters,metres,percent,seconds,tonnes,UTC,volts";
+
 pub fn is_currency(unit: &str) -> bool {
     unit.contains(|letter| CURRENCY_SIGNS.contains(letter))
 }
@@ -20,8 +23,11 @@ fn is_common(unit: &str) -> bool {
 pub fn is_unit(text: &str) -> bool {
     let is_bracketed = text.strip_circumfix('(', ')').or(text.strip_circumfix('[', ']')).is_some();
     let is_symbol = matches!(text, "s" | "m" | "g" | "h" | "l" | "V" | "W" | "K" | "Pa");
+    let is_name = UNIT_NAMES.split(',').any(|name| name.eq_ignore_ascii_case(text));
     let has_digits = text.trim_end_matches(['2', '3']).contains(|it: char| it.is_ascii_digit());
-    text.chars().count() <= 12 && !has_digits && (is_bracketed || is_symbol || is_common(text))
+    text.chars().count() <= 12
+        && !has_digits
+        && (is_bracketed || is_symbol || is_name || is_common(text))
 }
 
 /// The unit of an amount, and the amount without it. That may still be no number.

@@ -147,7 +147,9 @@ impl Builder<'_> {
         out: &mut Vec<u8>,
     ) -> Result<(), String> {
         match self.tree.cell(node) {
-            Some(_) if self.tree.nodes[node].is_nil => raw::put_key(out, kind::NULL, key),
+            Some(cell) if self.tree.nodes[node].is_nil && cell.is_blank() => {
+                raw::put_key(out, kind::NULL, key)
+            }
             Some(cell) => self.columns.put(
                 self.fields[field].column.ok_or(CHANGED)?,
                 key,

@@ -83,6 +83,7 @@ impl Tree {
                 name => drop(self.push(name, &value)?),
             }
         }
+        self.nodes[node].end = self.count;
         Ok(())
     }
 
@@ -126,7 +127,9 @@ impl Tree {
         let Some(node) = self.open.pop() else { return Ok(()) };
         if (self.count > node + 1 || node == 0) && !self.nodes[node].text.trim().is_empty() {
             let text = std::mem::take(&mut self.nodes[node].text);
-            self.push(TEXT, text.trim())?;
+            // Beside child elements, the spaces are their indentation.
+            let has_elements = self.count > self.nodes[node].end;
+            self.push(TEXT, if has_elements { text.trim() } else { &text })?;
         }
         self.nodes[node].end = self.count;
         Ok(())
