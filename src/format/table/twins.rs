@@ -7,22 +7,21 @@ use super::evidence::{Example, Spot};
 /// The fractions that are remembered of one file, which take up to 20 MB.
 const REMEMBERED: usize = 400_000;
 
-/// The fractions of one column.
-#[derive(Default)]
-struct Fractions {
-    /// Twins need a zero at the end and two lengths. Most columns never have both, and until then
-    /// nothing is looked up.
-    waiting: Vec<(u64, u8)>,
-    has_zeros: bool,
-    /// A bit for each number of decimals.
-    lengths: u32,
+/// The longest cell that is compared, at four bits for each character.
+const MAX_LENGTH: usize = 16;
+
+/// The fractions of one column that have the same number of decimals before their zeros.
+enum Fractions {
+    /// All end in so many zeros, so none are twins and nothing is looked up. Most columns stay so.
+    Alike(u8, Vec<u64>),
     /// By fraction, the zeros at its end.
-    zeros: HashMap<u64, u8>,
+    Mixed(HashMap<u64, u8>),
 }
 
 #[derive(Default)]
 pub struct Twins {
-    columns: Vec<Fractions>,
+    /// By column, and then by the number of decimals.
+    columns: Vec<Vec<Option<Fractions>>>,
     remembered: usize,
 }
 
@@ -31,32 +30,40 @@ impl Twins {
     #[inline]
     pub fn add(&mut self, column: usize, text: &str, spot: Spot) -> Option<Example> {
         let (fraction, decimals, zeros) = fraction(text)?;
-        self.columns.resize_with(self.columns.len().max(column + 1), Fractions::default);
-        let (known, has_room) = (&mut self.columns[column], self.remembered < REMEMBERED);
-        known.has_zeros |= zeros > 0;
-        known.lengths |= 1 << (decimals + zeros);
-        if !known.has_zeros || known.lengths.count_ones() == 1 {
-            if has_room {
-                known.waiting.push((fraction, zeros));
-                self.remembered += 1;
+        let known = grown_to(grown_to(&mut self.columns, column), decimals)
+            .get_or_insert_with(|| Fractions::Alike(zeros, Vec::new()));
+        if let Fractions::Alike(usual, all) = known
+            && *usual != zeros
+        {
+            *known = Fractions::Mixed(all.iter().map(|fraction| (*fraction, *usual)).collect());
+        }
+        match known {
+            Fractions::Mixed(all) if let Some(first) = all.get(&fraction) => {
+                return (*first != zeros).then(|| Example::new(spot, text));
             }
-            return None;
+            _ if self.remembered == REMEMBERED => return None,
+            Fractions::Mixed(all) => drop(all.insert(fraction, zeros)),
+            Fractions::Alike(_, all) => all.push(fraction),
         }
-        known.zeros.extend(std::mem::take(&mut known.waiting));
-        let first = known.zeros.get(&fraction).copied();
-        if first.is_none() && has_room {
-            known.zeros.insert(fraction, zeros);
-            self.remembered += 1;
-        }
-        (first? != zeros).then(|| Example::new(spot, text))
+        self.remembered += 1;
+        None
     }
+}
+
+/// The item at `index`, which is added if the list is too short.
+#[inline]
+fn grown_to<T: Default>(list: &mut Vec<T>, index: usize) -> &mut T {
+    if list.len() <= index {
+        list.resize_with(index + 1, T::default);
+    }
+    &mut list[index]
 }
 
 /// What identifies the value of `1.10` or `-0,5`, its decimals, and the zeros after those.
 #[inline]
-fn fraction(text: &str) -> Option<(u64, u8, u8)> {
+fn fraction(text: &str) -> Option<(u64, usize, u8)> {
     let zeros = text.bytes().rev().take_while(|byte| *byte == b'0').count();
-    let digits = text.as_bytes().get(..text.len() - zeros).filter(|_| text.len() <= 16)?;
+    let digits = text.as_bytes().get(..text.len() - zeros).filter(|_| text.len() <= MAX_LENGTH)?;
     let (mut packed, mut decimals) = (0, None);
     for (index, byte) in digits.iter().enumerate() {
         let code = match byte {
@@ -67,5 +74,5 @@ fn fraction(text: &str) -> Option<(u64, u8, u8)> {
         };
         packed = packed << 4 | u64::from(code);
     }
-    Some((packed, decimals? as u8, zeros as u8))
+    Some((packed, decimals?, zeros as u8))
 }
