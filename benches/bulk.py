@@ -52,7 +52,7 @@ def export(bench: Bench) -> None:
                 Contender("floor: mongopipe export of raw BSON", "mongopipe export -C rows -FORMAT bson"),
                 Contender("mongoexport, given the fields", f"{peer} {fields}", table, goal=10),
             ],
-            runs=5,
+            runs=11,
         )
 
 
@@ -113,7 +113,7 @@ def import_(bench: Bench) -> None:
         ]
         if not is_json:
             contenders.append(Contender("mongoimport", f"mongoimport {tool} {flags} {path}", stored, goal=2.7))
-        bench.compare(title, contenders, before=lambda: bench.empty("in"), runs=3)
+        bench.compare(title, contenders, before=lambda: bench.empty("in"), runs=3 if is_json else 7)
 
 
 def upsert(bench: Bench) -> None:

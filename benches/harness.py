@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import shlex
 import shutil
 import socket
@@ -154,8 +155,10 @@ class Bench:
         """The first contender is mongopipe. Results are checked in the first round."""
         results = {}
         runs = runs or self.runs
+        # A run leaves the machine's caches warm or cold for the next, so later rounds take other orders.
+        order = random.Random(1)
         for round_number in range(runs):
-            for contender in contenders:
+            for contender in order.sample(contenders, len(contenders)) if round_number else contenders:
                 before()
                 if isinstance(contender.work, str):
                     # GNU time adds a millisecond, which a run of a few cannot afford.

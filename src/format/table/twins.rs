@@ -76,3 +76,24 @@ fn fraction(text: &str) -> Option<(u64, usize, u8)> {
     }
     Some((packed, decimals?, zeros as u8))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The index of the first cell that is the twin of an earlier one in its column.
+    fn first_twin(cells: &[(usize, &str)]) -> Option<usize> {
+        let (mut twins, file) = (Twins::default(), "table.csv".into());
+        let spot = Spot { file: &file, line: 1 };
+        cells.iter().position(|(column, text)| twins.add(*column, text, spot).is_some())
+    }
+
+    #[test]
+    fn twins_are_one_value_with_other_zeros_in_one_column() {
+        assert_eq!(first_twin(&[(0, "1.1"), (0, "1.2"), (0, "1.10")]), Some(2));
+        assert_eq!(first_twin(&[(0, "1.10"), (0, "1.2"), (0, "1.25"), (0, "1.200")]), Some(3));
+        assert_eq!(first_twin(&[(0, "5.0"), (0, "5.00")]), Some(1));
+        assert_eq!(first_twin(&[(0, "1.10"), (0, "1.2"), (0, "1.10"), (0, "-1.1")]), None);
+        assert_eq!(first_twin(&[(0, "1.1"), (1, "1.10")]), None);
+    }
+}
