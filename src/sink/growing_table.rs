@@ -19,6 +19,9 @@ use crate::storage::temporary::{Temporary, USING_IT};
 /// After the text of a block, each row has its end there and its number of cells, as two `u32`s.
 const ROW_BYTES: usize = 8;
 
+/// A block past this size is written before the next is read, to stay within the memory rule.
+const LARGE_BLOCK: usize = 4 << 20;
+
 pub struct GrowingTable {
     /// With the columns of all the batches that have been written.
     encoder: Arc<Mutex<CsvEncoder>>,
@@ -55,6 +58,7 @@ impl GrowingTable {
     /// Writes the whole table, now that its columns are known.
     pub async fn write_to(mut self, file: &mut FileSink) -> Result<()> {
         self.output.commit().await?;
+        drop(self.output);
         let encoder = self.encoder.lock().unwrap_or_else(PoisonError::into_inner).clone();
         file.encoder = Box::new(encoder.clone());
         let mut aside = BufReader::new(self.aside.open().cannot(USING_IT)?);
@@ -75,6 +79,12 @@ impl GrowingTable {
             let next = file.write_text(count, &Text { bytes: text.into(), places })?;
             if let Write::Started(earlier) = std::mem::replace(&mut last, next) {
                 earlier.await?;
+            }
+            if bytes > LARGE_BLOCK
+                && let Write::Started(this) =
+                    std::mem::replace(&mut last, Write::Done(Ack::default()))
+            {
+                this.await?;
             }
         }
         Ok(())

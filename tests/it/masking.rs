@@ -110,8 +110,8 @@ fn a_resumable_run_needs_one_key_throughout() {
     .ok();
 }
 
-/// Every secret has this in it, which no mask's output can have.
-const SECRET: &str = "zqx";
+/// Every secret has this in it. No mask makes it, and it is too long to turn up in encrypted bytes by chance.
+const SECRET: &str = "zqxjvk";
 
 fn secret(random: &mut StdRng) -> String {
     let tail = ["", "@x.org", " and more", "/2024", ".5", "é"].choose(random).unwrap();
