@@ -19,7 +19,7 @@ use crate::command::export::Export;
 use crate::error::{Error, Result};
 use crate::format::json::{JSON, JSON_LINES, Style};
 use crate::format::name::{self, Compression};
-use crate::format::path::Path;
+use crate::format::path::{Path, is_index};
 use crate::format::print::Writing;
 use crate::format::table::flatten::Flattener;
 use crate::format::{FieldChanges, Format, raw};
@@ -135,14 +135,12 @@ fn locate(template: &Template, max_size: Option<u64>) -> Result<Location> {
     }
 }
 
-/// The columns that `-FIELDS` lists, as the stages leave them.
-fn columns(names: &str, changes: &FieldChanges) -> Result<Flattener> {
-    let names = values::names("-FIELDS", names)?;
-    let has_index = |name: &str| name.split('.').skip(1).any(|key| key.parse::<u32>().is_ok());
-    let renames = || changes.renamed.iter().flatten();
+/// Refuses a column that picks an element of an array which a stage changes.
+fn check_indexes(names: &[String], changes: &FieldChanges) -> Result<()> {
+    let has_index = |name: &str| name.split('.').skip(1).any(is_index);
     // These change which element a number picks, or what is inside it.
     let omitted = changes.omitted.iter().filter(|path| has_index(path));
-    let inner = renames().map(|(old, _)| old).filter(|old| old.steps.len() > 1);
+    let inner = changes.old_names().filter(|old| old.steps.len() > 1);
     for path in changes.unwound.iter().chain(omitted).chain(inner) {
         let is_affected =
             |name: &&String| has_index(name) && name.split('.').next() == path.split('.').next();
@@ -152,12 +150,19 @@ fn columns(names: &str, changes: &FieldChanges) -> Result<Flattener> {
             )));
         }
     }
+    Ok(())
+}
+
+/// The columns that `-FIELDS` lists, as the stages leave them.
+fn columns(names: &str, changes: &FieldChanges) -> Result<Flattener> {
+    let names = values::names("-FIELDS", names)?;
+    check_indexes(&names, changes)?;
     let kept = names.iter().filter(|name| !changes.omits(name));
     let mut paths: Vec<_> = kept.map(|name| Path::dotted(&changes.final_name(name))).collect();
     // A field may move out of a listed subdocument.
     let moved =
-        renames().filter(|(old, _)| names.iter().any(|name| Path::dotted(name).covers(old)));
-    let moved: Vec<_> = moved.map(|(old, _)| Path::dotted(&changes.final_name(old))).collect();
+        changes.old_names().filter(|old| names.iter().any(|name| Path::dotted(name).covers(old)));
+    let moved: Vec<_> = moved.map(|old| Path::dotted(&changes.final_name(old))).collect();
     let added = moved
         .iter()
         .chain(&changes.added)

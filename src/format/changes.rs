@@ -14,10 +14,15 @@ pub struct FieldChanges {
 }
 
 impl FieldChanges {
+    /// The paths that are renamed.
+    pub fn old_names(&self) -> impl Iterator<Item = &Path> {
+        self.renamed.iter().flatten().map(|(old, _)| old)
+    }
+
     /// The paths that the source must have, each with what is done to it.
     pub fn named(&self) -> impl Iterator<Item = (&Path, &'static str)> {
         let omitted = self.omitted.iter().map(|path| (path, "leave out"));
-        let renamed = self.renamed.iter().flatten().map(|(old, _)| (old, "rename"));
+        let renamed = self.old_names().map(|old| (old, "rename"));
         omitted.chain(self.masked.iter().map(|path| (path, "mask"))).chain(renamed)
     }
 

@@ -1,6 +1,7 @@
 //! Changing documents at paths. A path reaches through arrays, a number in it also picks an
 //! element, and a key with dots counts as the path that it spells.
 
+use super::path::is_index;
 use super::path::{self, Path};
 use super::raw::{self, Value, kind};
 use crate::error::{Error, Result};
@@ -209,7 +210,7 @@ impl Setter<'_> {
             (kind::ARRAY, None) if self.existing == Existing::Refuse => {
                 return Err(Error::input(format!("{path} would be inside an array")));
             }
-            (kind::ARRAY, None) if name.parse::<u32>().is_err() => {
+            (kind::ARRAY, None) if !is_index(name) => {
                 for (key, value) in raw::elements(container.bytes) {
                     raw::put_key(out, value.kind, key);
                     self.within(depth, value, out)?;

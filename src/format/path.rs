@@ -232,6 +232,11 @@ pub fn gather(steps: &[Step], value: Value, out: &mut Vec<u8>) -> Option<u8> {
     Some(kind::ARRAY)
 }
 
+/// Whether a key of a dotted path can pick an array's element.
+pub fn is_index(key: &str) -> bool {
+    key.parse::<u32>().is_ok()
+}
+
 /// Whether the dots in a name are part of it, as in `Cust No.`, `Amt (U.S.)` and `pm2.5`, and do
 /// not make it a path, as in `to.city`.
 pub fn is_literal(name: &str) -> bool {
@@ -248,9 +253,8 @@ pub fn is_literal(name: &str) -> bool {
     };
     let keys = || name.split('.');
     // `grid.0.1` has two indexes.
-    let is_index =
-        |(place, (key, _)): &(usize, (&str, &str))| *place > 0 && key.parse::<u32>().is_ok();
-    let mut pairs = keys().zip(keys().skip(1)).enumerate().filter(|pair| !is_index(pair));
+    let follows_index = |(place, (key, _)): &(usize, (&str, &str))| *place > 0 && is_index(key);
+    let mut pairs = keys().zip(keys().skip(1)).enumerate().filter(|pair| !follows_index(pair));
     name.contains('.') && (!keys().all(is_key) || pairs.any(|(_, pair)| is_fraction(pair)))
 }
 

@@ -6,6 +6,7 @@ use super::Namespace;
 use super::changes::ClusterTime;
 use super::session::Command;
 use crate::format::json::OwnedValue;
+use crate::format::path::is_index;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
 
 /// Documents a reply. A megabyte or two of ordinary ones, so that fetching and printing overlap.
@@ -194,7 +195,6 @@ impl Query {
 /// array element by number nor take a path beside its parent, so the parent stands in.
 pub fn projection_of(paths: &[impl Borrow<str>]) -> Vec<u8> {
     let cut = |path: &'_ str| -> String {
-        let is_index = |segment: &str| segment.parse::<u32>().is_ok();
         let mut segments = path.split('.');
         let first = segments.next();
         first

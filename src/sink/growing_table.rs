@@ -62,7 +62,7 @@ impl GrowingTable {
         let encoder = self.encoder.lock().unwrap_or_else(PoisonError::into_inner).clone();
         file.encoder = Box::new(encoder.clone());
         let mut aside = BufReader::new(self.aside.open().cannot(USING_IT)?);
-        let (mut block, mut last) = (Vec::new(), Write::Done(Ack::default()));
+        let (mut block, mut writes) = (Vec::new(), Vec::new());
         for (bytes, count) in self.blocks {
             signal::check()?;
             block.resize(bytes, 0);
@@ -76,15 +76,14 @@ impl GrowingTable {
                 encoder.close_row(before, cells, &mut text);
                 places.push(before..text.len());
             }
-            let next = file.write_text(count, &Text { bytes: text.into(), places })?;
-            if let Write::Started(earlier) = std::mem::replace(&mut last, next) {
-                earlier.await?;
-            }
-            if bytes > LARGE_BLOCK
-                && let Write::Started(this) =
-                    std::mem::replace(&mut last, Write::Done(Ack::default()))
+            if let Write::Started(write) =
+                file.write_text(count, &Text { bytes: text.into(), places })?
             {
-                this.await?;
+                writes.push(write);
+            }
+            let may_stay_queued = usize::from(bytes <= LARGE_BLOCK);
+            while writes.len() > may_stay_queued {
+                writes.remove(0).await?;
             }
         }
         Ok(())

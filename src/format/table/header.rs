@@ -168,6 +168,18 @@ impl<'a> Sample<'a> {
         (self.has_values(index) || has_code) && !counts_up && !row.cells().enumerate().any(differs)
     }
 
+    /// Whether the row at `later` could as well be the header as the one at `earlier`.
+    fn may_replace(&self, later: usize, earlier: usize) -> bool {
+        let is_wider_line_of_words = || {
+            later == earlier + 1
+                && self.filled[earlier] + 2 <= self.filled[later]
+                && !self.has_values(later)
+        };
+        self.is_sure_header(later)
+            || self.filled[earlier] < 2 && !self.is_data(later)
+            || is_wider_line_of_words()
+    }
+
     /// Whether the row is plainly no part of the table whose header is at `header`.
     fn is_title(&self, index: usize, header: usize, is_workbook: bool) -> bool {
         let (filled, width) = (self.filled[index], self.filled[header]);
@@ -248,9 +260,7 @@ impl<'a> Sample<'a> {
         };
         match (0..found).find(|index| !self.is_title(*index, found, is_workbook)) {
             Some(rival) if is_stated => Ok(rival),
-            Some(rival) if self.is_sure_header(found) => either(rival, found),
-            Some(rival) if self.filled[rival] < 2 && !self.is_data(found) => either(rival, found),
-            Some(rival) if self.filled[rival] + 2 <= self.filled[found] && found == rival + 1 && !self.has_values(found) => either(rival, found),
+            Some(rival) if self.may_replace(found, rival) => either(rival, found),
             // Its last columns have no names, or the rows that are too long will be rejected.
             Some(rival) if is_workbook || self.widths[rival + 1..].iter().any(|it| *it <= rows[rival].spans.len()) => {
                 Ok(rival)

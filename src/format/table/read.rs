@@ -17,7 +17,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::format::documents::FULL_BYTES;
 use crate::format::raw::{self, Invalid, MAX_DOCUMENT_BYTES};
 use crate::format::record::{self, Record, Records, Take, Undecoded};
-use crate::format::{Format, Member, Reading, Remarks, Survey};
+use crate::format::{Format, Member, Reading, Remarks, Survey, path};
 use crate::storage::temporary::{self, Scratch};
 
 pub static CSV: Format = Format {
@@ -208,7 +208,7 @@ fn nest_of(fields: &[Field], columns: &Columns, layout: &Layout) -> Result<Nest>
         let name = columns.as_stored(name);
         let column =
             columns.find(name).ok_or_else(|| Error::input("it changed while it was being read"))?;
-        let is_index = || name.rsplit('.').next().is_some_and(|key| key.parse::<u32>().is_ok());
+        let is_index = || name.rsplit('.').next().is_some_and(path::is_index);
         let is_flat = layout.is_flat
             || !layout.picked.is_empty()
             || columns.is_literal(name) && !(layout.numbers_are_indexes && is_index());
