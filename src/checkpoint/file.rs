@@ -113,6 +113,43 @@ impl Checkpoint {
         })
     }
 
+    /// Reads it for a run that starts afresh, with other settings perhaps.
+    pub fn read_to_replace<S: DeserializeOwned>(&mut self) -> Result<Option<S>> {
+        if self.is_for_another_job()? {
+            return self.read();
+        }
+        Self::read_with(&self.path, |bytes| Ok(state_in(bytes)))
+    }
+
+    /// Makes this the checkpoint that `inherit` gives a new text: its own file, or if there is none
+    /// and `searches_folder`, another one there.
+    pub(super) fn inherit(
+        &mut self,
+        searches_folder: bool,
+        inherit: impl Fn(&[u8]) -> Option<String>,
+    ) -> Result<()> {
+        let new_text = |path: &Path| inherit(&std::fs::read(path).ok()?);
+        let mut paths = if searches_folder && !self.path.exists() {
+            self.siblings()
+        } else {
+            vec![self.path.clone()]
+        };
+        paths.retain(|path| new_text(path).is_some());
+        let Some(path) =
+            super::only_one(paths.iter().map(|it| it.display().to_string()).collect())?
+                .and(paths.pop())
+        else {
+            return Ok(());
+        };
+        let _old =
+            (path != self.path).then(|| Self::lock(&path, self.identity.clone())).transpose()?;
+        let Some(text) = new_text(&path) else { return Ok(()) };
+        // Renamed last, so that at no moment there are two.
+        local::write_whole(&path, text.as_bytes())
+            .and_then(|()| std::fs::rename(&path, &self.path))
+            .cannot(format_args!("write the checkpoint {}", self.path.display()))
+    }
+
     pub fn save<S: Serialize>(&mut self, state: &S) -> Result<()> {
         let text = to_text(&self.identity, state)? + "\n";
         if text != self.text {
@@ -124,17 +161,21 @@ impl Checkpoint {
         Ok(())
     }
 
+    fn siblings(&self) -> Vec<PathBuf> {
+        let entries = self.path.parent().and_then(|folder| std::fs::read_dir(folder).ok());
+        let paths = entries.into_iter().flatten().flatten().map(|entry| entry.path());
+        paths
+            .filter(|path| *path != self.path && path.extension() == self.path.extension())
+            .collect()
+    }
+
     /// Another checkpoint in this one's folder that is for the same job, and that no run holds.
     pub fn idle_sibling(&self) -> Option<PathBuf> {
-        let paths =
-            std::fs::read_dir(self.path.parent()?).ok()?.flatten().map(|entry| entry.path());
-        paths.filter(|path| *path != self.path && path.extension() == self.path.extension()).find(
-            |path| {
-                let stored = std::fs::read(path).ok().and_then(|bytes| envelope(&bytes).ok()?);
-                stored.is_some_and(|stored| self.identity.has_same_subject(&stored.identity))
-                    && matches!(lock(&local::with_suffix(path, ".lock")), Ok(Some(_)))
-            },
-        )
+        self.siblings().into_iter().find(|path| {
+            let stored = std::fs::read(path).ok().and_then(|bytes| envelope(&bytes).ok()?);
+            stored.is_some_and(|stored| self.identity.has_same_subject(&stored.identity))
+                && matches!(lock(&local::with_suffix(path, ".lock")), Ok(Some(_)))
+        })
     }
 
     pub fn remove(self) -> Result<()> {
@@ -189,4 +230,23 @@ pub fn parse<S: DeserializeOwned>(bytes: &[u8], identity: &mut Identity) -> Resu
     let Some(stored) = envelope(bytes)? else { return Ok(None) };
     identity.adopt(stored.identity)?;
     serde_json::from_value(stored.state).map(Some).map_err(foreign)
+}
+
+/// The state in a checkpoint, whatever job that is for.
+pub(super) fn state_in<S: DeserializeOwned>(bytes: &[u8]) -> Option<S> {
+    serde_json::from_value(envelope(bytes).ok()??.state).ok()
+}
+
+/// The checkpoint as that of the job `identity`, if it is another's and has the same bindings.
+pub(super) fn reassigned(bytes: &[u8], identity: &Identity) -> Option<String> {
+    let stored = envelope(bytes).ok()??;
+    serde_json::to_string(&Stored { identity: identity.succeed(stored.identity)?, ..stored }).ok()
+}
+
+/// The checkpoint with the members of `patch` in its state.
+pub(super) fn patched(bytes: &[u8], patch: &str) -> Result<Vec<u8>> {
+    let mut stored: Stored<serde_json::Map<_, _>> =
+        serde_json::from_slice(bytes).map_err(foreign)?;
+    stored.state.append(&mut serde_json::from_str(patch).map_err(foreign)?);
+    serde_json::to_vec(&stored).map_err(foreign)
 }

@@ -79,6 +79,13 @@ impl Identity {
             && !other.bindings.iter().any(|(name, values)| self.differs_in(name, values))
     }
 
+    /// This identity with the bindings of `earlier`, if that is another and none of them differs.
+    pub(super) fn succeed(&self, earlier: Self) -> Option<Self> {
+        let is_other = (&self.job, &self.settings) != (&earlier.job, &earlier.settings);
+        let fits = !earlier.bindings.iter().any(|(name, values)| self.differs_in(name, values));
+        (is_other && fits).then(|| Self { bindings: earlier.bindings, ..self.clone() })
+    }
+
     /// Checks the identity that a checkpoint holds, and takes on its other bindings.
     pub(super) fn adopt(&mut self, mut found: Self) -> Result<()> {
         let cause = if found.job != self.job {

@@ -8,6 +8,7 @@ use clap::{Args, Command};
 use super::connection::ConnectionFlags;
 use super::flag_names::folded;
 use super::line::Line;
+use super::metrics::MetricsFlag;
 use super::reading::{self, ReadingFlags};
 use super::selection;
 use super::values::{self, Form};
@@ -65,6 +66,8 @@ const KEYS: [&str; 37] = [
 
 #[derive(Args)]
 pub struct IngestFlags {
+    #[command(flatten)]
+    metrics: MetricsFlag,
     #[command(flatten)]
     connection: ConnectionFlags,
     #[command(flatten)]
@@ -312,6 +315,8 @@ impl IngestFlags {
                 header_is_unstated,
                 selection,
                 stages: shaping.stages,
+                rate: shaping.rate,
+                metrics: self.metrics.address,
                 once: flags.once,
             }
             .into(),

@@ -13,6 +13,7 @@ mod import;
 mod ingest;
 mod line;
 mod load;
+mod metrics;
 mod output;
 mod query;
 mod reading;
@@ -21,6 +22,7 @@ pub mod rule_syntax;
 mod selection;
 mod stages;
 mod sync;
+mod sync_mapping;
 mod tools;
 mod values;
 mod watch;
@@ -143,7 +145,7 @@ impl Verb {
                  mongopipe watch -DB shop -BURST 100 -POST https://example.com/hook",
             ),
             Self::Sync => (
-                sync::SyncFlags::augment_args(bare),
+                stages::with_flags(sync::SyncFlags::augment_args(bare)),
                 "Copy collections to MongoDB or Firestore, and keep them current",
                 "Usage: mongopipe sync -FROM URI -H URI -COLLECTIONS MAPPING [FLAGS]\nHere -RETRY defaults to 'retryInterval=60, maxRetries=3'.\n\n  \
                  mongopipe sync -FROM mongodb://old -H new -COLLECTIONS 'shop.%,shop.%' -CREATE",
@@ -220,9 +222,9 @@ pub fn parse(arguments: impl Iterator<Item = OsString>) -> Result<Job> {
         Verb::Watch => Ok(Job::Watch(
             line.parse::<watch::WatchFlags>(&mut command)?.check(&line.operands)?.into(),
         )),
-        Verb::Sync => Ok(Job::Sync(
-            line.parse::<sync::SyncFlags>(&mut command)?.check(&line.operands)?.into(),
-        )),
+        Verb::Sync => {
+            line.parse::<sync::SyncFlags>(&mut command)?.check(stages::check(&line)?, &line)
+        }
         Verb::Ingest => {
             ingest::add_config(&mut line, &command)?;
             let mut flags = line.parse::<ingest::IngestFlags>(&mut command)?;

@@ -6,24 +6,31 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use secrecy::SecretString;
 
+use super::arguments::ArgumentFlags;
 use super::connection::{self, ConnectionFlags};
+use super::line::Line;
+use super::metrics::MetricsFlag;
+use super::sync_mapping;
 use super::values::{self, Form};
+use crate::command::Job;
 use crate::command::adapter::Listen;
-use crate::connect::google;
+use crate::connect::{Endpoint, google};
 use crate::error::{Error, Result};
-use crate::format::path::Path;
 use crate::mongo::Namespace;
-use crate::replica::mapping::{Mapping, Pattern, Rule};
-use crate::replica::{CheckpointPlace, Ignorable, SyncOptions};
+use crate::mongo::arguments::Context;
+use crate::pipeline;
+use crate::replica::mapping::Mapping;
+use crate::replica::options::{CheckpointPlace, Ignorable, OnDrop, Start, SyncOptions, Task};
+use crate::replica::status::{Place, StatusOptions};
 use crate::runtime::retry::RetryPolicy;
 use crate::sink::CollectionSink;
+use crate::stage::Shaping;
 
 #[derive(Clone, Copy, ValueEnum)]
-#[value(rename_all = "SCREAMING_SNAKE_CASE")]
-enum IgnorableName {
-    NoOpException,
-    DuplicateKey,
-    TableNotFound,
+enum OnDropName {
+    Stop,
+    Follow,
+    Keep,
 }
 
 #[derive(Args)]
@@ -33,6 +40,12 @@ pub struct SyncFlags {
     #[command(flatten)]
     how: HowFlags,
     #[command(flatten)]
+    checks: CheckFlags,
+    #[command(flatten)]
+    metrics: MetricsFlag,
+    #[command(flatten)]
+    arguments: ArgumentFlags,
+    #[command(flatten)]
     connection: ConnectionFlags,
 }
 
@@ -41,19 +54,25 @@ pub struct SyncFlags {
 struct WhatFlags {
     /// The source, as a URI or a profile. The connection flags are the target's
     #[arg(long, value_name = "URI|PROFILE")]
-    from: SecretString,
+    from: Option<SecretString>,
     /// Source and target pairs: 'src.a,db.a keycolumns(x,y);src.%,db.%'
     #[arg(long, value_name = "MAPPING")]
-    collections: String,
+    collections: Option<String>,
     /// Source or target names to leave out of a wildcard
     #[arg(long, value_name = "NAMES")]
     exclude: Vec<String>,
     /// Between the values of keycolumns. Default :
     #[arg(long, value_name = "TEXT")]
     key_separator: Option<String>,
-    /// Make missing targets, with their options and indexes
+    /// Only the documents that match this filter, as JSON or a file: URL
+    #[arg(long, visible_alias = "q", value_name = "JSON")]
+    query: Option<String>,
+    /// Make missing targets, and copy views
     #[arg(long)]
     create: bool,
+    /// When a source is dropped or renamed: stop (default), do the same to its target, or keep that
+    #[arg(long, ignore_case = true)]
+    on_drop: Option<OnDropName>,
     /// Load or resume, catch up to now, and exit
     #[arg(long)]
     once: bool,
@@ -66,12 +85,29 @@ struct WhatFlags {
     /// Forget the checkpoint, and make the targets equal to their sources afresh
     #[arg(long)]
     reload: bool,
+    /// Copy a standalone source again: overwrite, and keep what it has deleted
+    #[arg(long, conflicts_with_all = ["reload", "changes_only"])]
+    merge: bool,
     /// Stop after this long without a change; 0 stops once caught up
     #[arg(long, visible_alias = "listen", value_name = "SECONDS|S", value_parser = values::listen)]
     lsn: Option<Listen>,
-    /// Write nothing: list the keys that differ, and exit 7 if any do
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Checking")]
+struct CheckFlags {
+    /// Write nothing: list the documents, indexes, options and collections that differ; exit 7 if any do
     #[arg(long)]
     verify: bool,
+    /// Catch up and verify; exit 7 if anything differs, or the source was written to meanwhile
+    #[arg(long, conflicts_with = "verify")]
+    cutover: bool,
+    /// Print the phase and the lag of a running or stopped sync
+    #[arg(long, conflicts_with_all = ["verify", "cutover"])]
+    status: bool,
+    /// With --status, exit 7 unless it is running, loaded, indexed and this close. With --verify, wait this long for a change to arrive
+    #[arg(long, value_name = "SECONDS", value_parser = values::seconds)]
+    max_lag: Option<Duration>,
 }
 
 #[derive(Args)]
@@ -89,13 +125,13 @@ struct HowFlags {
     /// After a write conflict. Default 'retryInterval=10, maxRetries=3'
     #[arg(long, value_name = "POLICY", value_parser = values::retry)]
     overload_retry: Option<RetryPolicy>,
-    /// Count these errors and go on; several are joined by commas
-    #[arg(long, ignore_case = true, value_delimiter = ',')]
-    ignore: Vec<IgnorableName>,
+    /// Count these errors and go on: NO_OP_EXCEPTION, DUPLICATE_KEY, TABLE_NOT_FOUND
+    #[arg(long, value_name = "CODES", value_parser = ignorable, value_delimiter = ',')]
+    ignore: Vec<Ignorable>,
     /// Inserts and updates store the whole document, whatever the target has
     #[arg(long)]
     upsert: bool,
-    /// Keep the order across documents. Default true
+    /// Keep the order across documents in a standalone target. Default true
     #[arg(long, value_name = "true|false", value_parser = values::truth)]
     ordered: Option<bool>,
     /// Writers of the initial load. Default 4
@@ -125,46 +161,10 @@ fn batch_policy(text: &str) -> Form<u32> {
     Ok(events)
 }
 
-fn pattern(flag: &str, text: &str) -> Result<Pattern> {
-    let name =
-        text.trim().parse::<Namespace>().ok().filter(|name| {
-            !name.database.contains('%') && name.collection.matches('%').count() <= 1
-        });
-    name.map(Pattern).ok_or_else(|| {
-        Error::usage(format!(
-            "{flag} takes names such as shop.orders or shop.%, with at most one % after the dot"
-        ))
-    })
-}
-
-fn rule(text: &str) -> Result<Rule> {
-    let flag = "-COLLECTIONS";
-    let (source, rest) = text.split_once(',').ok_or_else(|| {
-        Error::usage(
-            "-COLLECTIONS takes pairs of source and target, as in 'shop.a,prod.a;shop.%,prod.%'",
-        )
-    })?;
-    let (target, key_columns) = match rest.to_ascii_lowercase().find("keycolumns") {
-        Some(at)
-            if let Some(names) = rest[at + "keycolumns".len()..]
-                .trim()
-                .strip_prefix('(')
-                .and_then(|names| names.strip_suffix(')')) =>
-        {
-            (&rest[..at], values::names("keycolumns", names)?)
-        }
-        _ if rest.contains([',', '(']) => {
-            return Err(Error::usage(
-                "in -COLLECTIONS, a ; goes between pairs, and only keycolumns(x,y) may follow a target",
-            ));
-        }
-        _ => (rest, Vec::new()),
-    };
-    Ok(Rule {
-        source: pattern(flag, source)?,
-        target: pattern(flag, target)?,
-        key_columns: key_columns.iter().map(|it| Path::dotted(it)).collect(),
-    })
+fn ignorable(text: &str) -> Form<Ignorable> {
+    let all = [Ignorable::NoOpException, Ignorable::DuplicateKey, Ignorable::TableNotFound];
+    let found = all.into_iter().find(|sort| sort.name().eq_ignore_ascii_case(text.trim()));
+    found.ok_or("expected NO_OP_EXCEPTION, DUPLICATE_KEY or TABLE_NOT_FOUND")
 }
 
 fn with_defaults(policy: RetryPolicy, seconds: u64) -> RetryPolicy {
@@ -174,84 +174,132 @@ fn with_defaults(policy: RetryPolicy, seconds: u64) -> RetryPolicy {
     }
 }
 
+fn check_firestore(
+    target: &Endpoint,
+    mapping: &Mapping,
+    checkpoint: Option<&Namespace>,
+) -> Result<()> {
+    let mut databases =
+        mapping.target_databases().into_iter().chain(checkpoint.map(|name| &*name.database));
+    match databases.find(|name| Some(*name) != target.uri.default_database.as_deref()) {
+        Some(other) if google::is_firestore(&target.uri) => Err(Error::usage(format!(
+            "a Firestore connection reaches only the database in its URL, which is not {other}"
+        ))),
+        _ => Ok(()),
+    }
+}
+
+/// A later change must find what the document became, and has only its `_id` to go by.
+fn check_shaping(shaping: &Shaping, mapping: &Mapping) -> Result<()> {
+    shaping.check_resumable("sync")?;
+    let changes = pipeline::changes_of(&shaping.stages);
+    let new_names = changes.renamed.iter().flatten().map(|(_, new)| new);
+    let mut paths = changes
+        .named()
+        .map(|(path, _)| path)
+        .chain(new_names)
+        .chain(&changes.added)
+        .chain(&changes.unwound);
+    values::refuse_if(
+        paths.any(|path| path.split('.').next() == Some("_id")),
+        "sync cannot mask or reshape _id, by which it finds each document again",
+    )?;
+    values::refuse_if(
+        !changes.unwound.is_empty() && mapping.rules.iter().any(|rule| rule.key_columns.is_empty()),
+        "--unwind makes several documents of one, so each pair needs keycolumns(…) that tell them apart",
+    )
+}
+
 impl SyncFlags {
-    pub fn check(mut self, operands: &[String]) -> Result<SyncOptions> {
-        if !operands.is_empty() {
-            return Err(Error::usage(
-                "there is an unexpected argument; put the value of -COLLECTIONS in quotes",
-            ));
-        }
+    pub fn check(mut self, mut shaping: Shaping, line: &Line) -> Result<Job> {
+        // Striim writes `-UPSERT True`.
+        let upserts = match &line.operands[..] {
+            [] => self.how.upsert,
+            [word] if let Some(truth) = values::truth(word).ok().filter(|_| self.how.upsert) => {
+                truth
+            }
+            _ => {
+                return Err(Error::usage(
+                    "there is an unexpected argument; put the value of -COLLECTIONS in quotes",
+                ));
+            }
+        };
         self.connection.may_lack_database = true;
-        let (connection, what, how) = (self.connection.check()?, self.what, self.how);
-        let rules: Vec<_> = what
+        let (connection, what, how, checks) =
+            (self.connection.check()?, self.what, self.how, self.checks);
+        values::refuse_if(
+            checks.max_lag.is_some() && !checks.status && !checks.verify,
+            "--max-lag needs --status or --verify",
+        )?;
+        let mapping = what
             .collections
-            .split(';')
-            .filter(|pair| !pair.trim().is_empty())
-            .map(rule)
-            .collect::<Result<_>>()?;
-        if rules.is_empty()
-            || rules.iter().enumerate().any(|(index, rule)| {
-                rules[..index].iter().any(|earlier| earlier.source == rule.source)
-            })
-        {
-            return Err(Error::usage(
-                "-COLLECTIONS must name each source once; a second target needs a second sync",
+            .map(|text| sync_mapping::parse(&text, &what.exclude, what.key_separator))
+            .transpose()?;
+        let source = what
+            .from
+            .map(|text| connection::on_its_own(&text).map_err(|error| error.at("-FROM")))
+            .transpose()?;
+        mapping.iter().try_for_each(|it| {
+            check_firestore(&connection.target, it, how.checkpoint_collection.as_ref())
+        })?;
+        let checkpoint = (how.checkpoint_collection.map(CheckpointPlace::Collection))
+            .or(how.checkpoint.map(CheckpointPlace::File))
+            .unwrap_or(CheckpointPlace::Default);
+        if checks.status {
+            let place =
+                Place::of(&checkpoint, source.as_ref().zip(mapping.as_ref()), &connection.target)?;
+            return Ok(Job::SyncStatus(
+                StatusOptions { place, target: connection.target, max_lag: checks.max_lag }.into(),
             ));
         }
-        let databases = rules
-            .iter()
-            .map(|rule| &rule.target.0)
-            .chain(&how.checkpoint_collection)
-            .map(|name| &name.database);
-        if google::is_firestore(&connection.target.uri)
-            && let Some(other) = databases
-                .into_iter()
-                .find(|name| Some(*name) != connection.target.uri.default_database.as_ref())
-        {
-            return Err(Error::usage(format!(
-                "a Firestore connection reaches only the database in its URL, which is not {other}"
-            )));
-        }
-        let excluded = what
-            .exclude
-            .iter()
-            .flat_map(|names| names.split([',', ';']))
-            .map(|name| pattern("-EXCLUDE", name))
-            .collect::<Result<_>>()?;
-        let ignored = how.ignore.iter().map(|name| match name {
-            IgnorableName::NoOpException => Ignorable::NoOpException,
-            IgnorableName::DuplicateKey => Ignorable::DuplicateKey,
-            IgnorableName::TableNotFound => Ignorable::TableNotFound,
-        });
-        let mut source = connection::on_its_own(&what.from).map_err(|error| error.at("-FROM"))?;
+        let mut source = source.ok_or_else(|| Error::usage("name the source with -FROM"))?;
+        let mapping = mapping
+            .ok_or_else(|| Error::usage("name the sources and their targets with -COLLECTIONS"))?;
         source.startup_wait = connection.target.startup_wait;
-        Ok(SyncOptions {
+        check_shaping(&shaping, &mapping)?;
+        let setting = self.arguments.check()?;
+        let filter = what
+            .query
+            .map(|text| setting.read_document("-Q", &text, Context::Query))
+            .transpose()?;
+        shaping.settings += &line.settings(&["query", "arg", "argjson"]);
+        let options = SyncOptions {
             source,
             target: connection.target,
-            mapping: Mapping {
-                rules,
-                excluded,
-                key_separator: what.key_separator.unwrap_or_else(|| ":".into()),
+            mapping,
+            filter: filter.filter(|filter| filter != crate::format::raw::EMPTY_DOCUMENT),
+            shaping,
+            task: match () {
+                () if checks.verify => Task::Verify,
+                () if checks.cutover => Task::Cutover,
+                () if what.once => Task::Once,
+                () => Task::Follow,
+            },
+            start: match (what.reload, what.merge) {
+                (true, _) => Start::Reload,
+                (_, true) => Start::Merge,
+                _ => Start::Resume,
+            },
+            on_drop: match what.on_drop {
+                None | Some(OnDropName::Stop) => OnDrop::Stop,
+                Some(OnDropName::Follow) => OnDrop::Follow,
+                Some(OnDropName::Keep) => OnDrop::Keep,
             },
             creates: what.create,
-            once: what.once,
             changes_only: what.changes_only,
-            start: what.start.map(|start| start.0),
-            reloads: what.reload,
+            changes_from: what.start.map(|start| start.0),
             idle_limit: what.lsn.and_then(values::idle_limit),
+            max_lag: checks.max_lag,
             batch_events: how.batch_policy.unwrap_or(1000),
-            checkpoint: how
-                .checkpoint_collection
-                .map(CheckpointPlace::Collection)
-                .or(how.checkpoint.map(CheckpointPlace::File))
-                .unwrap_or(CheckpointPlace::Default),
+            checkpoint,
             retry: with_defaults(connection.retry, 60),
             overload_retry: with_defaults(how.overload_retry.unwrap_or_default(), 10),
-            ignored: ignored.collect(),
-            upserts: how.upsert,
+            ignored: how.ignore,
+            upserts,
             is_ordered: how.ordered.unwrap_or(true),
             threads: how.threads.unwrap_or(CollectionSink::DEFAULT_THREADS),
-            verifies: what.verify,
-        })
+            metrics: self.metrics.address,
+        };
+        Ok(Job::Sync(options.into()))
     }
 }

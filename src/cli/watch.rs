@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 
 use super::arguments::ArgumentFlags;
 use super::connection::ConnectionFlags;
+use super::metrics::MetricsFlag;
 use super::output;
 use super::values::{self, Quantity, StyleName};
 use crate::command::adapter::Listen;
@@ -44,6 +45,8 @@ enum FullDocument {
 
 #[derive(Args)]
 pub struct WatchFlags {
+    #[command(flatten)]
+    metrics: MetricsFlag,
     #[command(flatten)]
     connection: ConnectionFlags,
     #[command(flatten)]
@@ -195,6 +198,7 @@ impl WatchFlags {
             target: connection.target,
             start: stream.start.map(|start| start.0),
             checkpoint: stream.checkpoint,
+            metrics: self.metrics.address,
             limits: StreamLimits {
                 keeps_alive: stream.keep_alive.unwrap_or(true),
                 quantity: stream.qty.and_then(|quantity| {

@@ -117,7 +117,9 @@ async fn write(export: &Export, file: &mut FileSink) -> Result<()> {
         (store, saved.job.seal) = (Some(opened), seal);
     }
     let on_reject = OnReject::Stop("Nothing after it was exported".into());
-    let tracker = Tracker::new(saved, store.as_mut(), on_reject).showing(progress, "document");
+    let tracker = Tracker::new(saved, store.as_mut(), on_reject)
+        .showing(progress, "document")
+        .limited_to(export.shaping.rate);
     // The checkpoint comes first, since a partial file that none knows of is refused.
     let mut tracker = tracker.begin().await?;
     let resume = |path: PathBuf| {

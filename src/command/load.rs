@@ -126,9 +126,14 @@ pub async fn run(mut load: Load) -> Result<()> {
             // A second query could give other documents than those that the table was made for.
             let (aside, output) = Temporary::start()?;
             let mut surveying = Surveying::setting_aside(output, schema);
-            pipeline::run(source, stages, &mut surveying, &mut Tracker::of(()))
-                .await
-                .map_err(unchanged)?;
+            pipeline::run(
+                source,
+                stages,
+                &mut surveying,
+                &mut Tracker::of(()).limited_to(load.shaping.rate),
+            )
+            .await
+            .map_err(unchanged)?;
             surveying.sink.commit().await?;
             let source = FileSource::set_aside(aside, namespace.to_string());
             copy(&load, source, &Vec::new(), table, Some(surveying.schema), on_reject).await
@@ -162,8 +167,9 @@ async fn copy(
     on_reject: OnReject,
 ) -> Result<()> {
     let mut sink = begin(load, table, schema)?;
-    let mut tracker =
-        Tracker::new(Saved::new(()), None, on_reject).showing(Progress::new(None), "row");
+    let mut tracker = Tracker::new(Saved::new(()), None, on_reject)
+        .showing(Progress::new(None), "row")
+        .limited_to(load.shaping.rate);
     let copied = pipeline::run(source, stages, &mut sink, &mut tracker).await;
     let summary = tracker.summary();
     if let Err(error) = copied.and_then(|()| check_complete(load, &sink, &summary)) {

@@ -16,7 +16,7 @@ use crate::mongo::server::Server;
 use crate::mongo::session::Session;
 use crate::pipeline::{self, Job, OnReject, Rejects, Saved, Tracker};
 use crate::runtime::progress::Progress;
-use crate::runtime::{signal, trace};
+use crate::runtime::{metrics, signal, trace};
 use crate::sink::{EventFiles, HandlerSink};
 use crate::source::{EventsPassed, StreamLimits, StreamSource};
 
@@ -31,6 +31,7 @@ pub struct Watch {
     pub files: Option<EventFiles>,
     pub checkpoint: Option<PathBuf>,
     pub rejects: Option<PathBuf>,
+    pub metrics: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +45,10 @@ impl Job<EventsPassed> for Watching {
 
     fn advance(&mut self, passed: EventsPassed) {
         match passed {
-            EventsPassed::Quiet(position) => self.position = position,
+            EventsPassed::Quiet(position, read_up_to) => {
+                self.position = position;
+                metrics::set_current_as_of(read_up_to);
+            }
             EventsPassed::Events(ref events) => {
                 let count = events.len();
                 self.advance_within(passed, count)
@@ -56,6 +60,8 @@ impl Job<EventsPassed> for Watching {
         if let (EventsPassed::Events(events), Some(last)) = (passed, count.checked_sub(1))
             && let Some(position) = Position::after(events.document(last))
         {
+            metrics::EVENTS.add(count as u64);
+            metrics::set_current_as_of(position.time().unwrap_or_default().instant());
             self.position = position;
         }
     }
@@ -63,6 +69,7 @@ impl Job<EventsPassed> for Watching {
 
 pub async fn run(mut watch: Watch) -> Result<()> {
     watch.files.iter().try_for_each(|files| files.start_file().map(drop))?;
+    metrics::serve(watch.metrics.as_deref()).await?;
     let server = Server::connect(&watch.target, watch.sink.retry).await?;
     changes::require_streams(&server)?;
     let mut session = Session::start(&server).await?;
@@ -110,11 +117,12 @@ pub async fn run(mut watch: Watch) -> Result<()> {
         (_, Some(code::HISTORY_LOST)) => error.then("Start later, with -START TIME or -START now"),
         _ => error,
     };
-    let present = ClusterTime::now(&mut session).await?;
     let start = saved.clone().or(watch.start.flatten().map(Position::At));
     let (changes, position) =
         Changes::open(&server, watch.watched.clone(), start.clone()).await.map_err(how_to_start)?;
+    let present = ClusterTime::now(&mut session).await?;
     let since = position.time().unwrap_or_default().instant();
+    metrics::set_current_as_of(since);
     let from = match (&saved, start) {
         (Some(_), _) => format!("resumed from {since}"),
         (None, Some(_)) => format!("starting at {since}"),

@@ -1,6 +1,6 @@
 //! Logins with a Google OAuth token, as Firestore takes them: `MONGODB-OIDC` with a machine callback.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -56,6 +56,22 @@ pub fn check_recipient(uri: &ConnectionString, other_host: Option<&str>) -> Resu
     Err(Error::usage(format!("a Google token goes only to {cause}")))
 }
 
+/// The library takes any credentials file for a service account's key, and fails obscurely on others.
+fn check_type(path: &Path) -> Result<()> {
+    let file: Option<serde_json::Value> =
+        std::fs::read(path).ok().and_then(|it| serde_json::from_slice(&it).ok());
+    let what = match file.as_ref().and_then(|file| file["type"].as_str()) {
+        Some("external_account" | "external_account_authorized_user") => {
+            "workload identity federation"
+        }
+        Some("impersonated_service_account") => "an impersonated service account",
+        Some("authorized_user") => "a user's login",
+        _ => return Ok(()),
+    };
+    Err(Error::usage(format!("{} is a file for {what}, which is not supported", path.display()))
+        .then("Give a service account's key, or leave the file out where gcloud or the machine has a login"))
+}
+
 impl GoogleLogin {
     /// Fetches a first token, so that a bad key is named as the cause. The provider renews it as it expires.
     pub async fn credential(&self) -> Result<Credential> {
@@ -68,8 +84,15 @@ impl GoogleLogin {
             error => Error::new(Kind::Connect, format!("cannot get a Google token: {error}")),
         };
         let provider: Arc<dyn TokenProvider> = match self {
-            Self::Key(path) => Arc::new(CustomServiceAccount::from_file(path).map_err(failed)?),
-            Self::Default => gcp_auth::provider().await.map_err(failed)?,
+            Self::Key(path) => {
+                check_type(path)?;
+                Arc::new(CustomServiceAccount::from_file(path).map_err(failed)?)
+            }
+            Self::Default => {
+                let file = std::env::var_os("GOOGLE_APPLICATION_CREDENTIALS");
+                file.iter().try_for_each(|path| check_type(path.as_ref()))?;
+                gcp_auth::provider().await.map_err(failed)?
+            }
         };
         provider.token(&SCOPES).await.map_err(failed)?;
         let callback = Callback::machine(move |_| {

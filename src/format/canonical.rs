@@ -5,19 +5,27 @@ use super::decimal;
 use super::raw::{self, Value, kind};
 use super::table::number::exact_parts;
 
+/// Which decimal a double with a fraction equals.
+#[derive(Clone, Copy)]
+pub enum Doubles {
+    /// As for the server, to which `0.1` is not `NumberDecimal("0.1")`.
+    To34Digits,
+    AsPrinted,
+}
+
 /// Gives the bytes to `out`, in pieces.
-pub fn write(value: Value, out: &mut impl FnMut(&[u8])) {
+pub fn write(value: Value, doubles: Doubles, out: &mut impl FnMut(&[u8])) {
     match value.kind {
         kind::STRING | kind::SYMBOL => {
             out(&[kind::STRING]);
             out(value.bytes);
         }
-        kind::INT32 | kind::INT64 | kind::DOUBLE | kind::DECIMAL => number(value, out),
+        kind::INT32 | kind::INT64 | kind::DOUBLE | kind::DECIMAL => number(value, doubles, out),
         kind::DOCUMENT | kind::ARRAY => {
             out(&[value.kind]);
             for (key, value) in raw::elements(value.bytes) {
                 [&[1], key, &[0]].into_iter().for_each(&mut *out);
-                write(value, out);
+                write(value, doubles, out);
             }
             out(&[0]);
         }
@@ -28,8 +36,7 @@ pub fn write(value: Value, out: &mut impl FnMut(&[u8])) {
     }
 }
 
-/// A double counts as the decimal that it is printed as, which only the server tells from it.
-fn number(value: Value, out: &mut impl FnMut(&[u8])) {
+fn number(value: Value, doubles: Doubles, out: &mut impl FnMut(&[u8])) {
     let double = || match value.kind {
         kind::DOUBLE => f64::from_le_bytes(value.fixed()),
         _ => decimal::to_text(value.fixed()).parse().unwrap_or(f64::NAN),
@@ -41,10 +48,16 @@ fn number(value: Value, out: &mut impl FnMut(&[u8])) {
         kind::DECIMAL => decimal::as_integer(value.fixed()),
         _ => value.as_integer(),
     };
+    let parts = || match (value.kind, doubles) {
+        (kind::DOUBLE, Doubles::To34Digits) => {
+            decimal::parts(decimal::parse(&format!("{:.33e}", double()))?)
+        }
+        _ => exact_parts(value),
+    };
     if let Some(integer) = integer {
         out(&[kind::INT64]);
         out(&integer.to_le_bytes());
-    } else if let Some((mut digits, mut exponent)) = exact_parts(value) {
+    } else if let Some((mut digits, mut exponent)) = parts() {
         while digits != 0 && digits % 10 == 0 {
             (digits, exponent) = (digits / 10, exponent + 1);
         }
@@ -66,6 +79,8 @@ mod tests {
         let groups = [
             &["1", "1.0", "NumberLong(1)", "NumberDecimal('1.00')"][..],
             &["'1'"],
+            &["0.1"],
+            &["NumberDecimal('0.1')"],
             &["2.5", "NumberDecimal('2.50')"],
             &["NumberDecimal('89490200001234567890')"],
             &["NumberDecimal('89490200001234567891')"],
@@ -78,7 +93,7 @@ mod tests {
         let bytes_of = |json: &&str| {
             let mut bytes = Vec::new();
             let value = parse_value(json, Dialect::Data).unwrap();
-            write(value.view(), &mut |piece| bytes.extend_from_slice(piece));
+            write(value.view(), Doubles::To34Digits, &mut |piece| bytes.extend_from_slice(piece));
             bytes
         };
         let mut distinct = std::collections::HashSet::new();

@@ -11,6 +11,7 @@ pub mod dump;
 pub mod edit;
 pub mod json;
 pub mod name;
+pub mod oplog_diff;
 pub mod path;
 pub mod print;
 pub mod raw;

@@ -7,9 +7,19 @@ use crate::error::{Error, Result, nearest, suggestion};
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
 
 /// An entry of `listCollections`.
+#[derive(Clone)]
 pub struct Collection(Vec<u8>);
 
 impl Collection {
+    /// The entry that a collection or a view with these options would have.
+    pub fn with_options(options: &[u8]) -> Self {
+        let is_view = raw::get(options, "viewOn").is_some();
+        Self(raw::build(|entry| {
+            raw::put_string(entry, "type", if is_view { "view" } else { "collection" });
+            raw::put(entry, "options", Value::document(options));
+        }))
+    }
+
     fn has_type(&self, name: &str) -> bool {
         raw::get(&self.0, "type").and_then(Value::as_str) == Some(name)
     }
@@ -31,8 +41,12 @@ impl Collection {
         raw::get_path(&self.0, "info.uuid").map_or(&[], |uuid| uuid.bytes)
     }
 
+    pub fn uuid_text(&self) -> Option<String> {
+        uuid_text(self.uuid())
+    }
+
     /// A user who may not list collections is not shown their options.
-    fn has_known_options(&self) -> bool {
+    pub fn has_known_options(&self) -> bool {
         raw::get(&self.0, "options").is_some()
     }
 
@@ -49,23 +63,29 @@ impl Collection {
     }
 }
 
+/// The bytes of a BSON UUID, in hexadecimal.
+pub fn uuid_text(uuid: &[u8]) -> Option<String> {
+    uuid.get(5..).map(hex::encode)
+}
+
 /// `None` if there is no such collection. A user who may not list collections gets the name
 /// and type of those that they may use, with no options.
 pub async fn describe(session: &mut Session, namespace: &Namespace) -> Result<Option<Collection>> {
-    let named = |mut command: Command| {
-        raw::put_document(&mut command.body, "filter", |filter| {
-            raw::put_string(filter, "name", &namespace.collection)
-        });
+    let filter = raw::build(|filter| raw::put_string(filter, "name", &namespace.collection));
+    Ok(entries(session, &namespace.database, &filter).await?.pop().map(Collection))
+}
+
+async fn entries(session: &mut Session, database: &str, filter: &[u8]) -> Result<Vec<Vec<u8>>> {
+    let filtered = |mut command: Command| {
+        raw::put(&mut command.body, "filter", Value::document(filter));
         command
     };
-    let in_full = Command::on_database(&namespace.database, "listCollections");
-    let entries = match fetch::all(session, named(in_full)).await {
+    match fetch::all(session, filtered(Command::on_database(database, "listCollections"))).await {
         Err(error) if error.has_code(code::UNAUTHORIZED) => {
-            fetch::all(session, named(list_names(&namespace.database))).await
+            fetch::all(session, filtered(list_names(database))).await
         }
         entries => entries,
-    };
-    Ok(entries?.pop().map(Collection))
+    }
 }
 
 /// What tells a collection from any other that has had its name: its UUID, or nothing if the user
@@ -78,7 +98,7 @@ pub async fn instance(session: &mut Session, namespace: &Namespace) -> Result<Op
             .await?
             .unwrap_or(found);
     }
-    Ok(Some(found.uuid().get(5..).map(hex::encode).into_iter().collect()))
+    Ok(Some(found.uuid_text().into_iter().collect()))
 }
 
 /// Fails if there is no such collection, naming the nearest.
@@ -117,9 +137,39 @@ pub async fn create(
 }
 
 pub async fn drop(session: &mut Session, namespace: &Namespace) -> Result<()> {
-    match session.alter(Command::on(namespace, "drop")).await.0 {
+    drop_guarded(session, namespace, &[]).await
+}
+
+/// `guard` is the element `collectionUUID`, or empty.
+pub async fn drop_guarded(
+    session: &mut Session,
+    namespace: &Namespace,
+    guard: &[u8],
+) -> Result<()> {
+    let mut command = Command::on(namespace, "drop");
+    command.body.extend_from_slice(guard);
+    match session.alter(command).await.0 {
         Err(error) if error.has_code(code::NAMESPACE_NOT_FOUND) => Ok(()),
         dropped => dropped,
+    }
+}
+
+/// Replaces any collection that has the new name. `guard` is as for [`drop_guarded`].
+pub async fn rename(
+    session: &mut Session,
+    from: &Namespace,
+    to: &Namespace,
+    guard: &[u8],
+) -> Result<()> {
+    let command = Command::with("admin", "renameCollection", |body| {
+        raw::put_string(body, "renameCollection", from.to_string());
+        raw::put_string(body, "to", to.to_string());
+        raw::put_bool(body, "dropTarget", true);
+        body.extend_from_slice(guard);
+    });
+    match session.alter(command).await {
+        (Err(error), true) if error.has_code(code::NAMESPACE_NOT_FOUND) => Ok(()),
+        (renamed, _) => renamed,
     }
 }
 
@@ -140,7 +190,7 @@ pub async fn is_sharded(session: &mut Session, namespace: &Namespace) -> Result<
     Ok(raw::get(statistics.as_bytes(), "sharded").is_some_and(Value::is_true))
 }
 
-/// The collections of a database that the user may see, by name.
+/// The collections of a database that the user may see, as [`describe`] gives them.
 pub async fn list(session: &mut Session, database: &str) -> Result<Vec<(Namespace, Collection)>> {
     let named = |entry: Vec<u8>| {
         Some((
@@ -148,7 +198,7 @@ pub async fn list(session: &mut Session, database: &str) -> Result<Vec<(Namespac
             Collection(entry),
         ))
     };
-    Ok(fetch::all(session, list_names(database)).await?.into_iter().filter_map(named).collect())
+    Ok(entries(session, database, EMPTY_DOCUMENT).await?.into_iter().filter_map(named).collect())
 }
 
 /// What a server says of itself, whatever host name it was reached by.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::maybe_done;
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::Namespace;
@@ -38,11 +39,24 @@ impl ClusterTime {
         raw::put(out, key, Value { kind: kind::TIMESTAMP, bytes: &self.0.to_le_bytes() });
     }
 
-    pub fn instant(self) -> jiff::Timestamp {
-        jiff::Timestamp::from_second((self.0 >> 32) as i64).unwrap_or_default()
+    pub fn instant(self) -> Timestamp {
+        Timestamp::from_second((self.0 >> 32) as i64).unwrap_or_default()
     }
 
-    /// No earlier than any write that the server has acknowledged.
+    pub fn previous(self) -> Self {
+        Self(self.0.saturating_sub(1))
+    }
+
+    pub fn next(self) -> Self {
+        Self(self.0.saturating_add(1))
+    }
+
+    pub fn plus_seconds(self, seconds: u32) -> Self {
+        Self(self.0.saturating_add(u64::from(seconds) << 32))
+    }
+
+    /// No earlier than any write that this server has acknowledged. A router knows of writes through
+    /// other routers only once it has asked the shards, as it does to open a change stream.
     pub async fn now(session: &mut Session) -> Result<Self> {
         let reply = session.ask(Command::on_database("admin", "ping")).await?;
         raw::get(reply.as_bytes(), "operationTime")
@@ -64,7 +78,7 @@ impl Position {
     }
 
     /// A key string in hexadecimal. These sort in the order of the stream.
-    fn data(&self) -> Option<&str> {
+    pub(super) fn data(&self) -> Option<&str> {
         let Self::After(token) = self else { return None };
         raw::get(&token.0, "_data")?.as_str()
     }
@@ -113,6 +127,10 @@ pub struct Page {
     pub end: Position,
     /// A drop or rename has ended the cursor. The stream goes on after it, if it is read further.
     pub is_invalidated: bool,
+    /// No later page has an event of this time or an earlier one.
+    pub complete_through: ClusterTime,
+    /// About when the last change was made that the stream has read, or the present if it has read all.
+    pub read_up_to: Timestamp,
 }
 
 pub struct Changes {
@@ -124,6 +142,8 @@ pub struct Changes {
     /// The elements of a split event so far.
     fragments: Vec<u8>,
     splits_events: bool,
+    /// Where the cursor was opened. The server may not have got there yet.
+    opened_at: Option<Position>,
 }
 
 pub fn require_streams(server: &Server) -> Result<()> {
@@ -149,6 +169,7 @@ impl Changes {
             open: None,
             fragments: Vec::new(),
             splits_events: true,
+            opened_at: None,
         };
         changes.open = Some(changes.reopen().await.map_err(explain)?);
         let position = changes.position()?;
@@ -204,7 +225,40 @@ impl Changes {
         };
         let first = session.next_reply(&mut cursor).await?;
         self.position = self.position.take().or(first.as_ref().and_then(end_of));
+        self.opened_at = self.position.clone();
         Ok((session, cursor))
+    }
+
+    /// `before` is the position before these events.
+    fn page(
+        &self,
+        events: Documents,
+        before: Option<Position>,
+        is_invalidated: bool,
+    ) -> Result<Page> {
+        let end = self.position()?;
+        let time = end.time().unwrap_or_default();
+        // The events of one transaction share a time, so only an empty page shows that they are all
+        // in. A router may also be holding back an event of that time from another shard.
+        let is_quiet = events.is_empty() && self.fragments.is_empty() && !self.server.is_router();
+        let has_moved = match &self.opened_at {
+            Some(Position::At(start)) => time > *start,
+            start => start.as_ref() != Some(&end),
+        };
+        let wall_time = events.last().and_then(|last| raw::get(last, "wallTime"));
+        let wall_time = wall_time
+            .and_then(|it| Timestamp::from_millisecond(i64::from_le_bytes(it.fixed())).ok());
+        Ok(Page {
+            complete_through: if is_quiet && has_moved { time } else { time.previous() },
+            // While the position moves with no events, the server may be searching through old changes.
+            read_up_to: match is_quiet && before.as_ref() == Some(&end) {
+                true => Timestamp::now(),
+                false => wall_time.unwrap_or(time.instant()),
+            },
+            events,
+            end,
+            is_invalidated,
+        })
     }
 
     async fn read(&mut self) -> Result<Page> {
@@ -216,7 +270,7 @@ impl Changes {
         let reply = reply
             .unwrap_or(Ok(None))?
             .ok_or_else(|| Error::disconnected("the stream fell silent"))?;
-        let mut events = Documents::default();
+        let (mut events, before) = (Documents::default(), self.position.clone());
         let split = self.position.as_ref().and_then(Position::split_event).map(str::to_owned);
         let is_new = |position: &Position| match (split.as_deref(), position.data()) {
             (Some(split), Some(data)) => data > split && !data.starts_with(split),
@@ -238,7 +292,7 @@ impl Changes {
             && !self.watched.stages.is_empty()
         {
             self.position = Some(self.next_invalidate().await?);
-            return Ok(Page { events, end: self.position()?, is_invalidated: true });
+            return self.page(events, before, true);
         }
         let last = || Position::after(events.document(events.len().checked_sub(1)?));
         self.position = end_of(&reply)
@@ -246,7 +300,7 @@ impl Changes {
             .or_else(last)
             .or(self.position.take());
         self.open = (!reply.is_last()).then_some((session, cursor));
-        Ok(Page { events, end: self.position()?, is_invalidated: reply.is_last() })
+        self.page(events, before, reply.is_last())
     }
 
     async fn next_invalidate(&self) -> Result<Position> {
@@ -303,23 +357,23 @@ impl Changes {
             }
         }
     }
+}
 
-    /// Gives each page to `take` until that breaks, and fetches the next meanwhile. A signal ends
-    /// the wait for a page, and nothing cancels `take`.
-    pub async fn forward(
-        mut self,
-        mut take: impl AsyncFnMut(Page) -> Result<ControlFlow<()>>,
-    ) -> Result<()> {
-        let mut page = signal::unless_raised(self.next()).await??;
-        loop {
-            let mut next = pin!(maybe_done(self.next()));
-            if alongside(take(page), next.as_mut()).await?.is_break() {
-                return Ok(());
-            }
-            signal::unless_raised(next.as_mut()).await?;
-            let Some(fetched) = next.take_output() else { return Ok(()) };
-            page = fetched?;
+/// Gives each page to `take` until that breaks, and fetches the next meanwhile. A signal ends the
+/// wait for a page, and nothing cancels `take`.
+pub async fn forward<P>(
+    mut fetch: impl AsyncFnMut() -> Result<P>,
+    mut take: impl AsyncFnMut(P) -> Result<ControlFlow<()>>,
+) -> Result<()> {
+    let mut page = signal::unless_raised(fetch()).await??;
+    loop {
+        let mut next = pin!(maybe_done(fetch()));
+        if alongside(take(page), next.as_mut()).await?.is_break() {
+            return Ok(());
         }
+        signal::unless_raised(next.as_mut()).await?;
+        let Some(fetched) = next.take_output() else { return Ok(()) };
+        page = fetched?;
     }
 }
 

@@ -26,6 +26,7 @@ pub mod code {
     pub const INVALID_OPTIONS: i32 = 72;
     pub const WRITE_CONFLICT: i32 = 112;
     pub const FAILED_VALIDATION: i32 = 121;
+    pub const QUERY_PLAN_KILLED: i32 = 175;
     pub const CURSOR_KILLED: i32 = 237;
     pub const SNAPSHOT_TOO_OLD: i32 = 239;
     pub const SNAPSHOT_UNAVAILABLE: i32 = 246;
@@ -35,6 +36,7 @@ pub mod code {
     pub const NOT_IN_TRANSACTION: i32 = 263;
     pub const HISTORY_LOST: i32 = 286;
     pub const TRANSACTION_TIMED_OUT: i32 = 290;
+    pub const COLLECTION_UUID_MISMATCH: i32 = 361;
     pub const TEMPORARILY_UNAVAILABLE: i32 = 365;
     pub const TRANSACTION_TOO_LARGE_FOR_CACHE: i32 = 388;
     pub const NOT_WRITABLE_PRIMARY: i32 = 10107;

@@ -31,10 +31,12 @@ pub fn serves(index: &[u8], key: &Key) -> bool {
     leads && !raw::get(index, "hidden").is_some_and(Value::is_true)
 }
 
+pub fn is_unique(index: &[u8]) -> bool {
+    raw::get(index, "unique").is_some_and(Value::is_true) || name_of(index) == "_id_"
+}
+
 pub fn makes_unique(index: &[u8], key: &Key) -> bool {
-    let is_unique =
-        raw::get(index, "unique").is_some_and(Value::is_true) || name_of(index) == "_id_";
-    is_unique
+    is_unique(index)
         && raw::get(index, "partialFilterExpression").is_none()
         && fields(index).all(|(field, _)| is_in(key, field))
 }
@@ -55,11 +57,14 @@ pub fn on(paths: &[Path], name: Option<&str>) -> Vec<u8> {
     })
 }
 
+/// False for the index that comes with the collection itself.
+pub fn is_secondary(index: &[u8]) -> bool {
+    name_of(index) != "_id_" && raw::get(index, "clustered").is_none()
+}
+
 /// Makes indexes as [`list`] gave them, but for those that come with the collection itself.
 pub async fn copy(session: &mut Session, namespace: &Namespace, indexes: &[Vec<u8>]) -> Result<()> {
-    let is_own =
-        |index: &&Vec<u8>| name_of(index) != "_id_" && raw::get(index, "clustered").is_none();
-    let wanted: Vec<_> = indexes.iter().filter(is_own).collect();
+    let wanted: Vec<_> = indexes.iter().filter(|index| is_secondary(index)).collect();
     if wanted.is_empty() {
         return Ok(());
     }

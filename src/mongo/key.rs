@@ -1,16 +1,17 @@
 //! The fields that say which document a record is about.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::{DefaultHasher, Hasher};
 
 use super::insert::is_plain_value;
-use crate::format::decimal;
+use crate::format::canonical::{self, Doubles};
 use crate::format::path::Path;
 use crate::format::raw::{self, Value, kind};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Key(pub Vec<Path>);
 
-/// Values that the server takes for equal, short of a collation, have the same fingerprint.
+/// A hash of a key's [`identity`]. It chooses between ways to write a record, and never which
+/// document is meant.
 pub type Fingerprint = u64;
 
 impl Default for Key {
@@ -46,7 +47,7 @@ impl Key {
                 Some(Value { kind: kind::NULL | kind::UNDEFINED, .. }) => "null",
                 Some(Value { kind: kind::ARRAY, .. }) => "an array",
                 Some(value) => {
-                    feed(value, &mut hasher);
+                    canonical::write(value, Doubles::To34Digits, &mut |piece| hasher.write(piece));
                     continue;
                 }
             };
@@ -86,37 +87,12 @@ pub fn any_of(path: &str, values: &[Value]) -> Vec<u8> {
     })
 }
 
-pub fn fingerprint_of(value: Value) -> Fingerprint {
-    let mut hasher = DefaultHasher::new();
-    feed(value, &mut hasher);
-    hasher.finish()
-}
-
-fn feed(value: Value, hasher: &mut DefaultHasher) {
-    let mut fraction = |number: f64| match number {
-        _ if number.is_nan() => kind::DOUBLE.hash(hasher),
-        _ if number.fract() == 0.0 && (i64::MIN as f64..i64::MAX as f64).contains(&number) => {
-            (kind::INT64, number as i64).hash(hasher)
-        }
-        _ => (kind::DOUBLE, number.to_bits()).hash(hasher),
-    };
-    match value.kind {
-        kind::DOUBLE => fraction(f64::from_le_bytes(value.fixed())),
-        kind::DECIMAL => match decimal::as_integer(value.fixed()) {
-            Some(integer) => (kind::INT64, integer).hash(hasher),
-            None => fraction(decimal::to_text(value.fixed()).parse().unwrap_or(f64::NAN)),
-        },
-        kind::INT32 | kind::INT64 => {
-            (kind::INT64, value.as_integer().unwrap_or_default()).hash(hasher)
-        }
-        kind::STRING | kind::SYMBOL => (kind::STRING, value.bytes).hash(hasher),
-        kind::DOCUMENT | kind::ARRAY => {
-            for (key, value) in raw::elements(value.bytes) {
-                key.hash(hasher);
-                feed(value, hasher);
-            }
-            value.kind.hash(hasher);
-        }
-        other => (other, value.bytes).hash(hasher),
+/// The same for keys that the server takes for equal, short of a collation, and for no others.
+pub fn identity<'a>(values: impl IntoIterator<Item = Option<Value<'a>>>) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    for value in values {
+        let value = value.unwrap_or(Value::NULL);
+        canonical::write(value, Doubles::To34Digits, &mut |piece| bytes.extend_from_slice(piece));
     }
+    bytes
 }

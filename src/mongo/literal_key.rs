@@ -3,8 +3,8 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::key::{Fingerprint, put_equals};
-use super::lookup::{self, identity};
+use super::key::{Fingerprint, identity, put_equals};
+use super::lookup;
 use super::method::{Method, Mode};
 use super::write::{Order, Outcome, Statement, Writer};
 use crate::error::Result;

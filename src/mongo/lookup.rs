@@ -4,25 +4,15 @@ use std::collections::HashMap;
 
 use bson::rawdoc;
 
-use super::key::{Key, any_of};
+use super::key::{Key, any_of, identity};
 use super::method::Method;
 use super::query::{Query, stage};
 use super::session::Session;
 use super::{Namespace, fetch};
 use crate::error::Result;
-use crate::format::canonical;
 use crate::format::documents::Documents;
 use crate::format::json::OwnedValue;
 use crate::format::raw::{self, Value, kind};
-
-/// The same for keys that the server takes for equal, short of a collation.
-pub fn identity<'a>(values: impl IntoIterator<Item = Option<Value<'a>>>) -> Vec<u8> {
-    let mut bytes = Vec::new();
-    for value in values {
-        canonical::write(value.unwrap_or(Value::NULL), &mut |piece| bytes.extend_from_slice(piece));
-    }
-    bytes
-}
 
 /// The expression for the field of `input` that has exactly this name.
 pub(super) fn get_field(name: &[u8], input: Value) -> Vec<u8> {

@@ -13,8 +13,10 @@ mod keyed;
 pub mod listen;
 mod literal_key;
 pub mod lookup;
+pub mod merged_changes;
 pub mod method;
 pub mod query;
+pub mod rights;
 pub mod scan;
 pub mod server;
 pub mod session;
@@ -25,7 +27,10 @@ pub mod write;
 
 use std::fmt;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(
+    Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Serialize, serde::Deserialize,
+)]
+#[serde(try_from = "String", into = "String")]
 pub struct Namespace {
     pub database: String,
     pub collection: String,
@@ -50,6 +55,20 @@ impl std::str::FromStr for Namespace {
                 collection: collection.into(),
             })
             .ok_or("expected database.collection")
+    }
+}
+
+impl From<Namespace> for String {
+    fn from(namespace: Namespace) -> Self {
+        namespace.to_string()
+    }
+}
+
+impl TryFrom<String> for Namespace {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        text.parse()
     }
 }
 

@@ -16,7 +16,7 @@ use crate::format::raw::{self, Value};
 use crate::runtime::signal;
 
 /// Each bound is a document `{_id: …}`.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Range {
     pub after: Option<SavedBson>,
     pub up_to: Option<SavedBson>,

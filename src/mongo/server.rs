@@ -35,8 +35,8 @@ pub struct Server {
     /// Sessions between uses, each with its last write number. They never go back to the
     /// driver's pool, which would number their writes afresh.
     pub(super) idle_sessions: Mutex<Vec<(ClientSession, i64)>>,
-    /// The session of the last commit, so that a series of transactions has one session id.
-    pub(super) idle_transaction: Mutex<Option<ClientSession>>,
+    /// Sessions between transactions, so that a series of transactions has few session ids.
+    pub(super) idle_transactions: Mutex<Vec<ClientSession>>,
 }
 
 impl Server {
@@ -120,7 +120,7 @@ impl Server {
             write_concern,
             socket_timeout: target.socket_timeout,
             idle_sessions: Mutex::default(),
-            idle_transaction: Mutex::default(),
+            idle_transactions: Mutex::default(),
         })
     }
 

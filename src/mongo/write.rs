@@ -157,6 +157,16 @@ pub struct Writer<'a> {
 impl Writer<'_> {
     /// Writes statements of one kind.
     pub async fn write(&mut self, kind: Statement, statements: &[&[u8]]) -> Result<Outcome> {
+        self.write_with(kind, statements, &[]).await
+    }
+
+    /// `options` are further elements for each command.
+    pub async fn write_with(
+        &mut self,
+        kind: Statement,
+        statements: &[&[u8]],
+        options: &[u8],
+    ) -> Result<Outcome> {
         let mut outcome = Outcome::default();
         let mut done = 0;
         // What follows a refusal is sent again, so where refusals are many the commands get short.
@@ -168,7 +178,9 @@ impl Writer<'_> {
                 size <= COMMAND_BYTES
             });
             let part = &statements[done..done + fitting.count().max(1)];
-            let written = self.session.write(self.command(kind, part), kind.reach(part.len()));
+            let mut command = self.command(kind, part);
+            command.body.extend_from_slice(options);
+            let written = self.session.write(command, kind.reach(part.len()));
             let reply = written.await.map_err(|error| self.after(&outcome, error))?;
             for entry in raw::get(reply.as_bytes(), "upserted").unwrap_or(Value::NULL).items() {
                 let index = raw::get(entry.bytes, "index").and_then(Value::as_integer);
@@ -184,6 +196,8 @@ impl Writer<'_> {
                 outcome.refusals.push((index, refusal));
                 match self.order {
                     Order::UntilRefusal => return Ok(outcome),
+                    // The server has rolled it back.
+                    _ if self.session.in_transaction() => return Ok(outcome),
                     _ if self.stops_at_refusal(kind) => next = index + 1,
                     _ => {}
                 }

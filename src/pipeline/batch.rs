@@ -138,15 +138,17 @@ impl<'a> Builder<'a> {
             Record::Document(document) if self.stages.is_empty() => {
                 return self.batch.documents.push(document, origin);
             }
-            Record::Document(document) => match self.reshape(document) {
-                Err(cause) => (cause, Body::Document(document.to_vec())),
-                Ok(()) => {
-                    return raw::documents(&self.buffers[0]).for_each(|document| {
-                        let origin = Self::next_origin(&self.batch, line);
-                        self.batch.documents.push(document, origin)
-                    });
+            Record::Document(document) => {
+                match reshape(&self.stages, document, &mut self.buffers) {
+                    Err(cause) => (cause, Body::Document(document.to_vec())),
+                    Ok(()) => {
+                        return raw::documents(&self.buffers[0]).for_each(|document| {
+                            let origin = Self::next_origin(&self.batch, line);
+                            self.batch.documents.push(document, origin)
+                        });
+                    }
                 }
-            },
+            }
         };
         // It has not been through the stages, and so is not masked.
         let body = if redact::is_masking() { Body::Withheld } else { body };
@@ -162,20 +164,24 @@ impl<'a> Builder<'a> {
             documents.iter().for_each(|(it, origin)| self.add(origin.line, Record::Document(it)));
         }
     }
+}
 
-    /// Leaves the last stage's output in the first buffer.
-    fn reshape(&mut self, document: &[u8]) -> Result<()> {
-        for (index, stage) in self.stages.iter().enumerate() {
-            let [input, output] = &mut self.buffers;
-            output.clear();
-            raw::documents(if index == 0 { document } else { input })
-                .try_for_each(|document| stage.apply(document, output))?;
-            self.buffers.swap(0, 1);
-        }
-        let limit = raw::MAX_DOCUMENT_BYTES.max(document.len());
-        match raw::documents(&self.buffers[0]).any(|shaped| shaped.len() > limit) {
-            true => Err(Error::input(raw::Invalid::TooBig.to_string())),
-            false => Ok(()),
-        }
+/// Applies the stages in turn, and leaves the last one's output in the first buffer.
+pub fn reshape(
+    stages: &[Arc<dyn Stage>],
+    document: &[u8],
+    buffers: &mut [Vec<u8>; 2],
+) -> Result<()> {
+    for (index, stage) in stages.iter().enumerate() {
+        let [input, output] = buffers;
+        output.clear();
+        raw::documents(if index == 0 { document } else { input })
+            .try_for_each(|document| stage.apply(document, output))?;
+        buffers.swap(0, 1);
+    }
+    let limit = raw::MAX_DOCUMENT_BYTES.max(document.len());
+    match raw::documents(&buffers[0]).any(|shaped| shaped.len() > limit) {
+        true => Err(Error::input(raw::Invalid::TooBig.to_string())),
+        false => Ok(()),
     }
 }

@@ -11,7 +11,7 @@ mod tracker;
 
 use std::sync::Arc;
 
-pub use batch::{Batch, Builder, File};
+pub use batch::{Batch, Builder, File, reshape};
 use futures_util::future::BoxFuture;
 pub use rejects::{Reject, Rejects};
 pub use run::{Feed, run};
@@ -47,7 +47,11 @@ pub struct Chunk<P> {
 impl<P> Chunk<P> {
     /// Documents that a server has sent. `name` is what a reject calls their source.
     pub fn of(name: &Arc<str>, documents: Documents, position: P) -> Self {
-        let (file, bytes) = (File::named(name.clone()), documents.size());
+        Self::from(File::named(name.clone()), documents, position)
+    }
+
+    pub fn from(file: File, documents: Documents, position: P) -> Self {
+        let bytes = documents.size();
         let decode = Box::new(move |builder: &mut Builder| {
             builder.enter(file);
             builder.add_all(documents);

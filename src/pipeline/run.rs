@@ -11,6 +11,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use super::tracker::Sent;
 use super::{Ack, Batch, Builder, Chunk, Job, Sink, Source, Stage, Tracker, Write};
 use crate::error::{Error, Kind, Result};
+use crate::format::documents::FULL_RECORDS;
 use crate::runtime::task::{alongside, joined};
 use crate::runtime::{signal, trace};
 
@@ -28,6 +29,8 @@ pub struct Feed<P> {
     budget: Arc<Semaphore>,
     dispatch: Box<Dispatch<P>>,
     stages_multiply: bool,
+    /// The most records that a chunk should have.
+    pub chunk_records: usize,
 }
 
 impl<P> Feed<P> {
@@ -73,7 +76,7 @@ pub async fn run<S: Source, K: Sink>(
     sink: &mut K,
     tracker: &mut Tracker<'_, S::Position, impl Job<S::Position>>,
 ) -> Result<()> {
-    let (feed, prepared) = start_workers(stages, sink);
+    let (feed, prepared) = start_workers(stages, sink, tracker.throttle.burst(FULL_RECORDS));
     let mut feeding = pin!(maybe_done(source.feed(feed)));
     let written = async {
         alongside(write_all(prepared, sink, tracker), feeding.as_mut()).await?;
@@ -103,6 +106,7 @@ pub async fn run<S: Source, K: Sink>(
 fn start_workers<P: Send + 'static, K: Sink>(
     stages: &[Arc<dyn Stage>],
     sink: &K,
+    chunk_records: usize,
 ) -> (Feed<P>, impl Stream<Item = Result<Prepared<P, K::Encoded>>> + use<P, K>) {
     let cores = std::thread::available_parallelism().map_or(1, usize::from);
     // Stages make the workers the slowest part, so they must never wait for the next chunk.
@@ -134,6 +138,7 @@ fn start_workers<P: Send + 'static, K: Sink>(
             budget: Arc::new(Semaphore::new(BUDGET)),
             dispatch: Box::new(dispatch),
             stages_multiply,
+            chunk_records,
         },
         results,
     )
@@ -166,6 +171,7 @@ async fn write_all<P, K: Sink>(
                 if batch.documents.is_empty() {
                     return Ok(Write::Done(Ack::default()));
                 }
+                tracker.throttle.admit(records).await?;
                 if sink.needs_sync_before(&encoded) {
                     tracker.save_after(sink).await?;
                 }

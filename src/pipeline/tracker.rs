@@ -2,6 +2,7 @@
 //! batches that are acknowledged in the order of the input. A position never passes a failed batch.
 
 use std::collections::VecDeque;
+use std::num::NonZeroU64;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
@@ -11,7 +12,9 @@ use tokio::sync::OwnedSemaphorePermit;
 use super::{Ack, Batch, Reject, Rejects, Sink, Summary};
 use crate::checkpoint::{Store, new_run_id};
 use crate::error::{Result, plural};
+use crate::runtime::metrics;
 use crate::runtime::progress::Progress;
+use crate::runtime::throttle::Throttle;
 
 /// A fast run saves by count too, so that it never has much to do again.
 const SAVE_AFTER_RECORDS: u64 = 50_000;
@@ -88,6 +91,7 @@ pub struct Tracker<'a, P, J> {
     on_reject: OnReject,
     progress: Progress,
     noun: &'static str,
+    pub(super) throttle: Throttle,
     /// From the oldest batch that is not acknowledged, each with its answer if that came early.
     pending: VecDeque<(Sent<P>, Option<Result<Ack>>)>,
     first_ticket: usize,
@@ -106,6 +110,7 @@ impl<'a, P, J: Job<P>> Tracker<'a, P, J> {
             on_reject,
             progress: Progress::hidden(),
             noun: "record",
+            throttle: Throttle::new(None),
             pending: VecDeque::new(),
             first_ticket: 0,
             past_failure: None,
@@ -115,6 +120,11 @@ impl<'a, P, J: Job<P>> Tracker<'a, P, J> {
     /// `noun` is what the bar and the verdict call a record.
     pub fn showing(self, progress: Progress, noun: &'static str) -> Self {
         Self { progress, noun, ..self }
+    }
+
+    /// At most `rate` records a second.
+    pub fn limited_to(self, rate: Option<NonZeroU64>) -> Self {
+        Self { throttle: Throttle::new(rate), ..self }
     }
 
     /// Gives the job's checkpoint its first state, so that a kill before any record loses nothing.
@@ -249,6 +259,8 @@ impl<'a, P, J: Job<P>> Tracker<'a, P, J> {
     /// Counts what a sink has done, and deals with the rejects.
     pub(super) async fn add(&mut self, Ack { counts, rejects }: Ack) -> Result<()> {
         let rejected = rejects.len() as u64;
+        metrics::DOCUMENTS.add(counts.affected() - counts.deleted);
+        metrics::ERRORS.add(rejected);
         let kept = match (&mut self.on_reject, rejects.first()) {
             (_, None) => Ok(()),
             (OnReject::Stop(advice), Some(first)) => {

@@ -1,42 +1,44 @@
-//! Which collection goes where, and under which `_id`.
+//! Which collection goes where.
 
-use std::borrow::Cow;
+use serde::{Deserialize, Serialize};
 
-use crate::error::{Error, Result};
-use crate::format::json::{Style, Writer, describe};
-use crate::format::path::Path;
-use crate::format::raw::{self, Value, kind};
-use crate::mongo::method::put_without_id;
+use crate::format::raw::{self, Value};
 use crate::mongo::{Namespace, staging};
 
-/// Where a target keeps the source's `_id` when it has its own. A delete event carries nothing else.
-pub const SOURCE_ID: &str = "_sourceId";
-
 /// `db.name`, where the name may hold one `%`.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Pattern(pub Namespace);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rule {
     pub source: Pattern,
     pub target: Pattern,
-    pub key_columns: Vec<Path>,
+    pub key_columns: Vec<String>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Mapping {
     pub rules: Vec<Rule>,
     pub excluded: Vec<Pattern>,
     pub key_separator: String,
 }
 
-/// One source collection and its target.
-#[derive(Clone, Debug)]
-pub struct Route {
-    pub source: Namespace,
+/// Where one source collection goes, and under which `_id`.
+#[derive(PartialEq, Eq)]
+pub struct Destination<'a> {
     pub target: Namespace,
-    key_columns: Vec<Path>,
-    key_separator: String,
+    pub key_columns: &'a [String],
+    /// Empty unless there are several key columns.
+    pub key_separator: &'a str,
+}
+
+/// The collections that the server and this program make for their own work.
+pub fn is_internal(collection: &str) -> bool {
+    ["system.", "tmp.agg_out.", "tmp.mr."].iter().any(|start| collection.starts_with(start))
+        || collection.ends_with(".renameCollection")
+        || (collection.starts_with("tmp") && collection.contains(".convertToCapped."))
+        || staging::is_staging(collection)
+        || collection == crate::checkpoint::BACKFILLS
 }
 
 impl Pattern {
@@ -45,7 +47,7 @@ impl Pattern {
     }
 
     /// What `%` stands for in `name`, if it fits.
-    fn capture<'a>(&self, name: &'a Namespace) -> Option<&'a str> {
+    pub fn capture<'a>(&self, name: &'a Namespace) -> Option<&'a str> {
         let collection = (name.database == self.0.database).then_some(&name.collection)?;
         match self.0.collection.split_once('%') {
             Some((before, after)) => collection.strip_circumfix(before, after),
@@ -55,15 +57,12 @@ impl Pattern {
 }
 
 impl Mapping {
-    pub fn route(&self, source: &Namespace) -> Option<Route> {
+    pub fn destination(&self, source: &Namespace) -> Option<Destination<'_>> {
         let by_name = self.rules.iter().filter(|rule| !rule.source.is_wild());
-        let is_internal = ["system.", "tmp.agg_out.", "tmp.mr."]
+        let wild = self
+            .rules
             .iter()
-            .any(|start| source.collection.starts_with(start))
-            || source.collection.ends_with(".renameCollection")
-            || staging::is_staging(&source.collection)
-            || source.collection == crate::checkpoint::BACKFILLS;
-        let wild = self.rules.iter().filter(|rule| rule.source.is_wild() && !is_internal);
+            .filter(|rule| rule.source.is_wild() && !is_internal(&source.collection));
         let (rule, captured) =
             by_name.chain(wild).find_map(|rule| Some((rule, rule.source.capture(source)?)))?;
         let Namespace { database, collection } = &rule.target.0;
@@ -78,20 +77,47 @@ impl Mapping {
                 .excluded
                 .iter()
                 .any(|pattern| pattern.capture(source).or(pattern.capture(&target)).is_some());
-        (!is_excluded).then(|| Route {
-            source: source.clone(),
+        let key_separator = if rule.key_columns.len() > 1 { &self.key_separator } else { "" };
+        (!is_excluded).then_some(Destination {
             target,
-            key_columns: rule.key_columns.clone(),
-            key_separator: self.key_separator.clone(),
+            key_columns: &rule.key_columns,
+            key_separator,
         })
     }
 
+    /// Whether some source, if it existed, would be copied to `target`.
+    pub fn leads_to(&self, target: &Namespace) -> bool {
+        let source_of = |rule: &Rule| {
+            let captured = rule.target.capture(target)?;
+            let collection = match rule.target.0.collection == "%" {
+                true => captured.to_owned(),
+                false => rule.source.0.collection.replace('%', captured),
+            };
+            Some(Namespace { database: rule.source.0.database.clone(), collection })
+        };
+        let mut sources = self.rules.iter().filter_map(source_of);
+        sources.any(|source| self.destination(&source).is_some_and(|it| it.target == *target))
+    }
+
     pub fn source_databases(&self) -> Vec<&str> {
+        self.databases(|rule| &rule.source)
+    }
+
+    pub fn target_databases(&self) -> Vec<&str> {
+        self.databases(|rule| &rule.target)
+    }
+
+    fn databases(&self, end: fn(&Rule) -> &Pattern) -> Vec<&str> {
         let mut names: Vec<_> =
-            self.rules.iter().map(|rule| rule.source.0.database.as_str()).collect();
+            self.rules.iter().map(|rule| end(rule).0.database.as_str()).collect();
         names.sort_unstable();
         names.dedup();
         names
+    }
+
+    /// What a checkpoint calls the job.
+    pub fn job(&self) -> String {
+        format!("sync of {}", self.source_databases().join(","))
     }
 
     /// A stage that lets the server leave out the events of most other collections.
@@ -128,77 +154,31 @@ impl Mapping {
     }
 }
 
-impl Route {
-    pub fn has_own_key(&self) -> bool {
-        !self.key_columns.is_empty()
-    }
+#[cfg(test)]
+mod tests {
+    use super::*;
 
-    /// The target's field that holds the source's `_id`.
-    pub fn id_field(&self) -> &'static str {
-        if self.has_own_key() { SOURCE_ID } else { "_id" }
-    }
-
-    /// Whether a change at `path` can change the key.
-    pub fn is_keyed_by(&self, path: &[u8]) -> bool {
-        let top = |path: &'_ [u8]| path.split(|byte| *byte == b'.').next().map(<[u8]>::to_vec);
-        self.has_own_key()
-            && self
-                .key_columns
-                .iter()
-                .map(|column| &**column)
-                .chain([SOURCE_ID])
-                .any(|column| top(column.as_bytes()) == top(path))
-    }
-
-    /// A source document as the target holds it.
-    pub fn convert<'a>(&self, document: &'a [u8]) -> Result<Cow<'a, [u8]>> {
-        if !self.has_own_key() {
-            return Ok(document.into());
-        }
-        let id = raw::get(document, "_id").unwrap_or(Value::NULL);
-        let unfit = |cause: String| {
-            Error::input(format!("{}: the document with _id {} {cause}", self.source, describe(id)))
+    #[test]
+    fn a_target_is_traced_back_through_its_wildcard() {
+        let pattern = |text: &str| Pattern(text.parse().unwrap());
+        let rule = |source, target| Rule {
+            source: pattern(source),
+            target: pattern(target),
+            key_columns: Vec::new(),
         };
-        if raw::get(document, SOURCE_ID).is_some() {
-            return Err(unfit(format!(
-                "has a field {SOURCE_ID}, which keycolumns needs for itself"
-            )));
+        let mapping = Mapping {
+            rules: vec![rule("a.log%", "b.%"), rule("c.%", "d.old_%")],
+            excluded: vec![pattern("c.tmp")],
+            key_separator: ":".into(),
+        };
+        for (target, expected) in [
+            ("b.log1", true),
+            ("b.x", false),
+            ("d.old_x", true),
+            ("d.x", false),
+            ("d.old_tmp", false),
+        ] {
+            assert_eq!(mapping.leads_to(&target.parse().unwrap()), expected, "{target}");
         }
-        let mut parts = Vec::new();
-        for column in &self.key_columns {
-            let text = column
-                .find(document)
-                .and_then(key_text)
-                .ok_or_else(|| unfit(format!("has no single value in the key column {column}")))?;
-            parts.push(text);
-        }
-        let key = parts.join(&self.key_separator);
-        if parts.len() > 1 && !key.split(&self.key_separator).eq(parts.iter().map(String::as_str))
-            || parts.iter().any(|part| part.contains(&self.key_separator))
-        {
-            return Err(unfit(format!(
-                "holds the key separator {:?} in a key column",
-                self.key_separator
-            ))
-            .then("Choose another with -KEYSEPARATOR"));
-        }
-        Ok(raw::build(|out| {
-            raw::put_string(out, "_id", key);
-            put_without_id(document, out);
-            raw::put(out, SOURCE_ID, id);
-        })
-        .into())
     }
-}
-
-/// Not `bare_value`, which escapes a symbol, code or a regex differently: these keys are stored.
-fn key_text(value: Value) -> Option<String> {
-    if value.kind == kind::STRING {
-        return value.as_str().map(str::to_owned);
-    }
-    let mut text = Vec::new();
-    Writer::new(Style::Plain).value(value, &mut text).ok().filter(|()| {
-        !value.is_container() && !matches!(value.kind, kind::NULL | kind::UNDEFINED)
-    })?;
-    Some(String::from_utf8(text).ok()?.trim_matches('"').to_owned())
 }

@@ -1,268 +1,244 @@
 //! A replica: copies of collections that are kept current.
 //!
-//! `load` copies, then `follow` reads the stream from before the copy began. `apply` writes each
-//! batch of changes as they happened; where the target may be ahead of them, or a change cannot
-//! be expressed, `copy` takes the documents from a snapshot of the source instead. After any
-//! transient failure everything starts again from the checkpoint, as it does after a kill.
+//! A run takes the checkpoint over (`resume`), copies what is not there yet (`load`), and then
+//! reads the stream from before the copy began (`follow`). For each batch of events it works out
+//! what the documents now are, and writes those that the target has otherwise (`target`). Where the
+//! events cannot tell, or the target may be ahead of them, the documents are read from a snapshot of
+//! the source. After any transient failure everything starts again from the checkpoint, as it does
+//! after a kill.
 
-mod apply;
-mod copy;
+mod ends;
 mod follow;
 mod load;
 pub mod mapping;
-mod plan;
-mod routes;
+pub mod options;
+mod resume;
+mod route;
+mod side;
 mod state;
+pub mod status;
+mod target;
 pub mod verify;
 
-use std::path::PathBuf;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
 
-use mapping::{Mapping, Route};
-pub use routes::Routes;
+pub use ends::Ends;
+use options::{Ignorable, OnTwoShards, SyncOptions};
 use state::State;
+use status::{Gauge, Phase};
+use target::{Crowded, Refusal, Target, TargetWriter};
 
 use crate::checkpoint::Store;
-use crate::connect::Endpoint;
-use crate::error::{Error, Kind, Result, Retry};
-use crate::mongo::changes::{ClusterTime, Position};
+use crate::error::{Error, Result, Retry};
+use crate::mongo::Namespace;
 use crate::mongo::classify::{self, code};
-use crate::mongo::server::Server;
-use crate::mongo::session::Session;
-use crate::mongo::{Namespace, catalog};
 use crate::pipeline::Summary;
-use crate::runtime::retry::RetryPolicy;
-use crate::runtime::{signal, trace};
+use crate::runtime::{metrics, signal, trace};
 
-/// The errors that a user may have counted and skipped.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ignorable {
-    NoOpException,
-    DuplicateKey,
-    TableNotFound,
-}
-
-pub enum CheckpointPlace {
-    Default,
-    File(PathBuf),
-    Collection(Namespace),
-}
-
-pub struct SyncOptions {
-    pub source: Endpoint,
-    pub target: Endpoint,
-    pub mapping: Mapping,
-    pub creates: bool,
-    pub once: bool,
-    pub changes_only: bool,
-    /// The inner `None` is now.
-    pub start: Option<Option<ClusterTime>>,
-    pub reloads: bool,
-    pub idle_limit: Option<Duration>,
-    pub batch_events: u32,
-    pub checkpoint: CheckpointPlace,
-    pub retry: RetryPolicy,
-    pub overload_retry: RetryPolicy,
-    pub ignored: Vec<Ignorable>,
-    pub upserts: bool,
-    pub is_ordered: bool,
-    pub threads: usize,
-    pub verifies: bool,
-}
-
-impl Ignorable {
-    fn name(self) -> &'static str {
-        match self {
-            Self::NoOpException => "NO_OP_EXCEPTION",
-            Self::DuplicateKey => "DUPLICATE_KEY",
-            Self::TableNotFound => "TABLE_NOT_FOUND",
-        }
-    }
-
-    fn explain(self, error: Error) -> Error {
-        let name = self.name();
-        let remedy = match self {
-            Self::TableNotFound => "-CREATE makes it",
-            _ if error.has_code(code::DUPLICATE_KEY) => {
-                "Two documents share a key. If the source no longer has that unique index, drop it in the target"
-            }
-            _ => "Where the target has strayed from the source, -UPSERT overwrites it",
-        };
-        error.at(name).then(format_args!("{remedy}; -IGNORE {name} counts these and goes on"))
-    }
-}
-
-impl SyncOptions {
-    /// Counts the error if the user ignores its sort, and otherwise fails with it.
-    fn ignore(&self, sort: Ignorable, error: Error, summary: &mut Summary) -> Result<()> {
-        if !self.ignored.contains(&sort) {
-            return Err(sort.explain(error));
-        }
-        trace::info(format_args!("ignored: {error}"));
-        *summary.ignored.entry(sort.name()).or_default() += 1;
-        Ok(())
-    }
-}
+/// More fresh starts than this with no progress between them are a loop.
+const MOST_FRESH_STARTS: u32 = 10;
 
 /// One run.
 pub struct Replica<'a> {
     options: &'a SyncOptions,
-    source: Arc<Server>,
-    target: Arc<Server>,
-    routes: Routes,
+    ends: &'a Ends<'a>,
+    gauge: &'a Gauge,
     store: Store,
+    writer: TargetWriter,
     state: State,
-    pub summary: Summary,
+    /// The state as it was last saved, but for its position.
+    saved: State,
     /// Whether the checkpoint is this run's, rather than one that `-RELOAD` is to replace.
     has_saved: bool,
+    /// By the source's name.
+    targets: HashMap<Namespace, Arc<Target>>,
+    /// The sources whose options or indexes the target has refused.
+    refused_schemas: HashSet<Namespace>,
+    /// The sources whose target has been rid of its indexes until the horizon.
+    rebuilt: HashSet<Namespace>,
+    pub summary: Summary,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("a collection has changed under the run")]
+struct StartOver;
+
+/// An error after which a fresh start from the checkpoint finds what has changed, and deals with it.
+fn start_over(cause: impl Into<String>) -> Error {
+    Error::refused(cause).caused_by(StartOver)
+}
+
+fn is_start_over(error: &Error) -> bool {
+    error.cause::<StartOver>().is_some()
+        || error.cause::<Crowded>().is_some()
+        || matches!(
+            error.code(),
+            Some(
+                code::COLLECTION_UUID_MISMATCH
+                    | code::QUERY_PLAN_KILLED
+                    | code::NAMESPACE_NOT_FOUND
+            )
+        )
 }
 
 impl<'a> Replica<'a> {
-    pub fn new(options: &'a SyncOptions, routes: Routes, store: Store) -> Self {
-        let (source, target) = (routes.source.clone(), routes.target.clone());
-        let (state, summary) = Default::default();
-        Self { options, source, target, routes, store, state, summary, has_saved: false }
+    pub fn new(ends: &'a Ends<'a>, store: Store, gauge: &'a Gauge) -> Self {
+        let writer =
+            TargetWriter { server: ends.target.clone(), claim: store.claim_of_collection() };
+        let (state, saved, targets, refused_schemas, rebuilt, summary) = Default::default();
+        Self {
+            options: ends.options,
+            ends,
+            gauge,
+            store,
+            writer,
+            state,
+            saved,
+            has_saved: false,
+            targets,
+            refused_schemas,
+            rebuilt,
+            summary,
+        }
     }
 
     /// Tries again for as long as the policies allow. Progress gives each a fresh allowance.
     pub async fn run_with_retries(&mut self) -> Result<()> {
-        let fresh = |options: &SyncOptions| (options.retry.start(), options.overload_retry.start());
-        let (mut connection, mut overload) = fresh(self.options);
+        let fresh =
+            |options: &SyncOptions| (options.retry.start(), options.overload_retry.start(), 0);
+        let (mut connection, mut overload, mut fresh_starts) = fresh(self.options);
+        let mut crowded = None;
         loop {
             let before = (
                 self.summary.read + self.summary.events,
                 self.state.position.clone().filter(|_| self.has_saved),
             );
-            let Err(error) = self.attempt().await else { return Ok(()) };
+            let Err(error) = self.attempt(&mut crowded).await else { return Ok(()) };
             if self.summary.read + self.summary.events > before.0
                 || before.1.is_some_and(|position| self.state.position != Some(position))
             {
-                (connection, overload) = fresh(self.options);
+                (connection, overload, fresh_starts) = fresh(self.options);
             }
-            let retries = match (error.retry, error.code()) {
-                (_, Some(code::FAILED_VALIDATION)) => {
-                    let advice = "The target's validator refuses it; relax that with collMod, and run this again";
-                    return Err(error.then(advice));
+            crowded = error.cause::<Crowded>().map(|cause| cause.0.clone()).or(crowded);
+            let retries = match error.retry {
+                _ if is_start_over(&error) && fresh_starts < MOST_FRESH_STARTS => None,
+                Retry::Overload | Retry::Transaction => Some(&mut overload),
+                // A lost reply is no reason to wait.
+                _ if error.is_in_doubt()
+                    && classify::can_resume(&error)
+                    && fresh_starts == 0
+                    && self.options.retry.max_retries != Some(0) =>
+                {
+                    None
                 }
-                (_, Some(code::HISTORY_LOST)) => return Err(error.then("-RELOAD loads afresh")),
-                (Retry::Overload | Retry::Transaction, _) => &mut overload,
-                _ if classify::can_resume(&error) => &mut connection,
-                _ => return Err(error),
+                _ if classify::can_resume(&error) => Some(&mut connection),
+                _ => return Err(self.with_advice(error)),
             };
+            signal::check().map_err(|interrupt| interrupt.after(error.effect))?;
             trace::note(format_args!("going back to the checkpoint after: {}", error.first_line()));
-            retries.pause(error).await.or_else(|error| signal::check().and(Err(error)))?;
+            match retries {
+                Some(retries) => {
+                    retries.pause(error).await.or_else(|error| signal::check().and(Err(error)))?
+                }
+                None => {
+                    metrics::ERRORS.add(1);
+                    fresh_starts += 1;
+                }
+            }
         }
     }
 
-    async fn attempt(&mut self) -> Result<()> {
-        let saved: Option<State> = match self.options.reloads && !self.has_saved {
-            true => self.store.claim_unread().await.map(|()| None)?,
-            false => self.store.claim().await?,
-        };
-        // A copy from a standalone server has nothing to follow, so once it is whole the next is a new one.
-        match saved.filter(|state| {
-            state.position.is_some() || !state.loads.is_empty() || !state.deferred.is_empty()
-        }) {
-            Some(state) => {
-                self.state = state;
-                self.check_targets().await?;
-            }
-            None => {
-                self.begin_afresh().await?;
-                self.store.save(&self.state).await?;
-            }
+    fn with_advice(&self, error: Error) -> Error {
+        match error.code() {
+            Some(code::FAILED_VALIDATION) => error.then(
+                "The target's validator refuses it. If that is the source's too, grant the right \
+                 bypassDocumentValidation; otherwise relax it with collMod. Then run this again",
+            ),
+            Some(code::HISTORY_LOST) => error.then("-RELOAD loads afresh"),
+            _ => error,
         }
-        self.has_saved = true;
-        if self.options.changes_only && !self.state.loads.is_empty() {
-            return Err(Error::usage(
-                "the checkpoint's initial load has not finished; run without -CHANGESONLY",
-            ));
+    }
+
+    async fn attempt(&mut self, crowded: &mut Option<Namespace>) -> Result<()> {
+        self.resume().await?;
+        if let Some(source) = crowded.take() {
+            self.rebuild_indexes(&source).await?;
         }
         self.load().await?;
         match self.state.position.clone() {
             Some(position) => self.follow(position).await,
-            None => self.settle().await,
-        }
-    }
-
-    async fn begin_afresh(&mut self) -> Result<()> {
-        self.state = State::default();
-        if self.options.changes_only && self.options.start.is_none() {
-            return Err(Error::usage("-CHANGESONLY needs a checkpoint to go on from, or -START"));
-        }
-        // Taken before anything is listed or read, so that there is no gap.
-        if self.source.has_transactions() {
-            let next = ClusterTime(self.now().await?.0 + 1);
-            self.state.position = Some(Position::At(self.options.start.flatten().unwrap_or(next)));
-        }
-        for route in self.routes.list(self.options).await? {
-            self.store.identity().unbind(&binding(&route.target));
-            if self.prepare(&route).await? && !self.options.changes_only {
-                self.state.loads.insert(
-                    route.source.to_string(),
-                    state::Load { replaces: self.options.reloads, ..Default::default() },
-                );
+            None => {
+                self.settle(None).await?;
+                self.build_indexes().await?;
+                self.check_targets().await?;
+                self.save_at_rest().await
             }
         }
+    }
+
+    async fn save(&mut self) -> Result<()> {
+        self.store.save(&self.state).await?;
+        self.saved = State { position: None, ..self.state.clone() };
+        self.has_saved = true;
+        self.show(None);
         Ok(())
     }
 
-    /// Sees to it that the target exists, and binds the checkpoint to it. See [`Routes::prepare`].
-    async fn prepare(&mut self, route: &Route) -> Result<bool> {
-        let exists =
-            self.routes.prepare(self.options, route, &mut self.state, &mut self.summary).await?;
-        self.bind(&self.target.clone(), &route.target, &binding(&route.target)).await?;
-        Ok(exists)
+    /// Saves the state if more than its position has changed.
+    async fn save_changes(&mut self) -> Result<()> {
+        let position = self.state.position.take();
+        let is_saved = self.state == self.saved;
+        self.state.position = position;
+        if is_saved { Ok(()) } else { self.save().await }
     }
 
-    /// Returns whether the collection is there. Fails if it is another than the checkpoint knows.
-    async fn bind(
-        &mut self,
-        server: &Arc<Server>,
-        collection: &Namespace,
-        name: &str,
-    ) -> Result<bool> {
-        let found = catalog::instance(&mut Session::for_writing(server).await?, collection).await?;
-        let bound = self.store.identity().bind(name, found.clone().unwrap_or_default());
-        bound.map(|()| found.is_some()).map_err(|error| error.then("-RELOAD loads afresh"))
+    /// Saves the state of a run that has no write under way, and will start none.
+    async fn save_at_rest(&mut self) -> Result<()> {
+        let sessions = std::mem::take(&mut self.state.sessions);
+        self.state.written_until = None;
+        let saved = self.save().await;
+        self.state.sessions = sessions;
+        saved
     }
 
-    /// A target that has gone or been replaced since the checkpoint would otherwise get only the new changes.
-    async fn check_targets(&mut self) -> Result<()> {
-        let routes = match self.routes.list(self.options).await {
-            // A source that has gone is for the stream to tell of, after the changes before that.
-            Err(error) if error.kind == Kind::Usage => Vec::new(),
-            routes => routes?,
-        };
-        for route in routes {
-            let name = binding(&route.target);
-            if !self.bind(&self.target.clone(), &route.target, &name).await?
-                && self.options.creates
-                && !self.options.changes_only
-            {
-                self.store.identity().unbind(&name);
-                self.routes.forget(&route);
-                self.state.loads.insert(route.source.to_string(), state::Load::default());
-                self.store.save(&self.state).await?;
-            }
-        }
-        Ok(())
-    }
-
-    async fn now(&self) -> Result<ClusterTime> {
-        ClusterTime::now(&mut Session::for_writing(&self.source).await?).await
-    }
-
-    /// Moves the horizon up to the source's present.
-    async fn raise_horizon(&mut self) -> Result<()> {
-        if self.source.has_transactions() {
-            self.state.horizon = self.state.horizon.max(Some(self.now().await?));
-        }
-        Ok(())
+    /// Brings what `--status` tells up to date.
+    fn show(&self, phase: Option<Phase>) {
+        let copied = || self.state.collections.values().filter(|tracked| tracked.is_copied());
+        let refusals_count = !crate::connect::google::is_firestore(&self.options.target.uri);
+        self.gauge.update(|status| {
+            status.phase = phase.unwrap_or(status.phase);
+            status.collections = copied().count();
+            status.loaded = copied().filter(|tracked| tracked.load.is_none()).count();
+            status.indexed = !copied().any(|tracked| tracked.is_schema_due)
+                && !(refusals_count && !self.refused_schemas.is_empty());
+            status.is_consistent = self.state.horizon.is_none();
+        });
     }
 }
 
-fn binding(target: &Namespace) -> String {
-    format!("the target {target}")
+impl Refusal {
+    /// The document may conflict with one whose own change is still to come, so it is tried again at the horizon.
+    fn defer(self, state: &mut State, options: &SyncOptions, summary: &mut Summary) -> Result<()> {
+        if state.defer(&self.source, self.id.view()) {
+            Ok(())
+        } else {
+            self.give_up(options, summary)
+        }
+    }
+
+    fn give_up(self, options: &SyncOptions, summary: &mut Summary) -> Result<()> {
+        match self.error.has_code(code::DUPLICATE_KEY)
+            || self.error.cause::<OnTwoShards>().is_some()
+        {
+            true => options.ignore(Ignorable::DuplicateKey, self.error, summary),
+            false => Err(self.error),
+        }
+    }
+
+    fn of_twins(route: &route::Route, id: crate::format::raw::Value) -> Self {
+        let error = route
+            .about(id, Error::refused("it is on two shards of the source").caused_by(OnTwoShards));
+        Self { source: route.source.clone(), id: id.into(), error }
+    }
 }

@@ -1,70 +1,210 @@
-//! Where a sync has got to.
+//! Where a sync has got to: what its checkpoint holds.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Not;
 
 use serde::{Deserialize, Serialize};
 
-use super::mapping::Route;
-use super::{Ignorable, SyncOptions};
-use crate::error::{Error, Result};
+use super::mapping::Mapping;
 use crate::format::raw::{self, Value};
-use crate::mongo::SavedBson;
 use crate::mongo::changes::{ClusterTime, Position};
-use crate::mongo::classify::code;
 use crate::mongo::scan::Range;
-use crate::pipeline::Summary;
+use crate::mongo::{Namespace, SavedBson};
 
-/// Past this many, duplicates are taken for real ones.
+/// Past this many, refusals are taken for final ones.
 const MAX_DEFERRED: usize = 10_000;
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct State {
     /// Where the stream goes on. `None` for a standalone source.
     pub position: Option<Position>,
-    /// The collections whose load has not finished, by source name.
-    pub loads: BTreeMap<String, Load>,
-    /// Up to this time the target may be ahead of the stream. An event until then only says
-    /// which document to copy, as it was at this time.
+    /// Up to this time a target that [`Tracked::is_ahead`] may be ahead of the stream. An event
+    /// until then only says which document to copy, as it was at this time.
     pub horizon: Option<ClusterTime>,
-    /// Documents that met a duplicate while others were not up to date yet: `{source, _id}`.
+    /// Changes up to this time may have been written without the position moving.
+    pub written_until: Option<ClusterTime>,
+    /// Documents that the target refused while others were not up to date yet: `{source, _id}`.
     pub deferred: Vec<SavedBson>,
-    /// Sources whose indexes are made once the stream has passed the horizon, and a unique one can hold.
-    pub indexes_due: BTreeSet<String>,
+    /// By the source's name.
+    pub collections: BTreeMap<Namespace, Tracked>,
+    /// What is to be done to the target for the last event before the position.
+    pub chore: Option<Chore>,
+    /// The sessions in which the last run may have left writes running.
+    pub sessions: Vec<SavedBson>,
+    /// `None` in version 1.
+    pub setup: Option<Setup>,
+    /// Version 1 had these two in the place of `collections`.
+    #[serde(skip_serializing)]
+    pub loads: BTreeMap<Namespace, Load>,
+    #[serde(skip_serializing)]
+    pub indexes_due: BTreeSet<Namespace>,
 }
 
-#[derive(Clone, Default, Serialize, Deserialize)]
+/// What the last run was told to do.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Setup {
+    pub mapping: Mapping,
+    /// Of the source and the target, as the command line names them.
+    pub hosts: String,
+    /// A digest of the flags that filter and reshape.
+    pub shaping: String,
+    /// A digest of the filter, in which `now` has become a date.
+    pub filter: String,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    #[default]
+    Followed,
+    /// It has no events, so only a run that ends copies it.
+    TimeSeries,
+    View,
+    /// Its events are being missed: it has left the mapping, or has no target.
+    Paused,
+    /// The source was dropped or renamed, and the target was kept.
+    Orphaned,
+}
+
+/// One source collection. The fields that are mostly unset are left out, since there may be thousands.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tracked {
+    #[serde(skip_serializing_if = "is_default")]
+    pub standing: Standing,
+    /// The collection that had the source's name at the stream's position.
+    pub source_uuid: Option<String>,
+    pub target_uuid: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub load: Option<Load>,
+    /// It joined the mapping at this time, so its earlier events are none of the run's business.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub since: Option<ClusterTime>,
+    /// See [`State::horizon`].
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_ahead: bool,
+    /// Documents could not be read, because the source has since been dropped or renamed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_incomplete: bool,
+    /// Its indexes are made once the stream has caught up, and a unique one can hold.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub is_schema_due: bool,
+    /// The target held documents that did not come from this source, so only `-RELOAD` clears it.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_foreign_documents: bool,
+    /// Those came from an earlier source of this name, and give way to the documents of this one.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub overwrites: bool,
+    /// The target came with a validator that is not the source's, and that is not bypassed.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_own_validator: bool,
+}
+
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Load {
     /// What is still to be read.
     pub rest: Range,
     /// Whether anything may have been written.
     pub has_begun: bool,
     /// Whether the target's documents give way to the source's.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub overwrites: bool,
+    /// Whether those that the source lacks are deleted as well.
+    #[serde(skip_serializing_if = "Not::not")]
     pub replaces: bool,
+    /// Whether options and indexes that the source lacks are removed first.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub resets_schema: bool,
+}
+
+/// Each names the target by its UUID too, so that it is not done twice.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Chore {
+    Drop { target: Namespace, uuid: Option<String> },
+    Rename { target: Namespace, uuid: Option<String>, to: Namespace },
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+impl Load {
+    /// One that makes the target equal to its source, whatever it holds.
+    pub fn mirror() -> Self {
+        Self { replaces: true, resets_schema: true, ..Self::default() }
+    }
+}
+
+impl Tracked {
+    /// For a target that has missed changes.
+    pub fn load_again(&mut self) {
+        let earlier = self.load.take().unwrap_or_default();
+        let replaces = earlier.replaces || !self.has_foreign_documents;
+        self.load = Some(Load {
+            overwrites: true,
+            replaces,
+            resets_schema: earlier.resets_schema,
+            ..Load::default()
+        });
+    }
+
+    /// For a target that may have lost documents.
+    pub fn fill_gaps(&mut self) {
+        match &mut self.load {
+            Some(load) => load.rest = Range::default(),
+            None => self.load = Some(Load { overwrites: true, ..Load::default() }),
+        }
+    }
+
+    pub fn is_copied(&self) -> bool {
+        matches!(self.standing, Standing::Followed | Standing::TimeSeries)
+    }
 }
 
 impl State {
-    /// A duplicate may be with a document whose own change is still to come, so it is tried again at the horizon.
-    pub fn defer(
-        &mut self,
-        options: &SyncOptions,
-        summary: &mut Summary,
-        route: &Route,
-        id: Value,
-        error: Error,
-    ) -> Result<()> {
-        if !error.has_code(code::DUPLICATE_KEY) {
-            return Err(error);
-        }
+    pub fn tracked(&mut self, source: &Namespace) -> &mut Tracked {
+        self.collections.entry(source.clone()).or_default()
+    }
+
+    pub fn has_loads(&self) -> bool {
+        self.collections.values().any(|tracked| tracked.is_copied() && tracked.load.is_some())
+    }
+
+    pub fn names_where(&self, test: impl Fn(&Tracked) -> bool) -> Vec<Namespace> {
+        self.collections
+            .iter()
+            .filter(|(_, tracked)| test(tracked))
+            .map(|(name, _)| name.clone())
+            .collect()
+    }
+
+    /// Notes that the target of `source` may hold documents as they were at any time up to `time`.
+    pub fn mark_ahead(&mut self, source: &Namespace, time: Option<ClusterTime>) {
+        self.tracked(source).is_ahead = time.is_some();
+        self.horizon = self.horizon.max(time);
+    }
+
+    /// Has the document tried again at the horizon. Returns false if there are too many.
+    pub fn defer(&mut self, source: &Namespace, id: Value) -> bool {
         let entry = SavedBson(raw::build(|entry| {
-            raw::put_string(entry, "source", route.source.to_string());
+            raw::put_string(entry, "source", source.to_string());
             raw::put(entry, "_id", id);
         }));
-        if self.deferred.len() == MAX_DEFERRED {
-            return options.ignore(Ignorable::DuplicateKey, error, summary);
-        }
-        if !self.deferred.contains(&entry) {
+        let has_room = self.deferred.len() < MAX_DEFERRED;
+        if has_room && !self.deferred.contains(&entry) {
             self.deferred.push(entry);
         }
-        Ok(())
+        has_room
     }
+
+    pub fn forget_deferred(&mut self, source: &Namespace) {
+        self.deferred.retain(|entry| deferred_source(entry).as_ref() != Some(source));
+    }
+}
+
+pub fn deferred_source(entry: &SavedBson) -> Option<Namespace> {
+    raw::get(&entry.0, "source")?.as_str()?.parse().ok()
 }

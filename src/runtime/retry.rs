@@ -5,7 +5,7 @@ use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result, Retry};
-use crate::runtime::{signal, trace};
+use crate::runtime::{metrics, signal, trace};
 
 const DEFAULT_RETRIES: u32 = 5;
 const FIRST_PAUSE: Duration = Duration::from_millis(100);
@@ -73,6 +73,7 @@ impl Retries {
         };
         let pause = pause.max(least);
         self.made = self.made.saturating_add(1);
+        metrics::ERRORS.add(1);
         trace::verbose(format_args!("retry {} in {pause:?} after: {error}", self.made));
         self.notice.give(elapsed + pause, &error);
         signal::unless_raised(tokio::time::sleep(pause)).await.map_err(|_| error)

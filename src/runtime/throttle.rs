@@ -18,6 +18,11 @@ impl Throttle {
         Self { rate, next: Instant::now() }
     }
 
+    /// How many documents to take at once: a tenth of a second's worth, and at most `usual`.
+    pub fn burst(&self, usual: usize) -> usize {
+        self.rate.map_or(usual, |rate| (rate.get() / 10).clamp(1, usual as u64) as usize)
+    }
+
     /// Waits until `count` more documents may start. Time that slow work has lost is not made up.
     pub async fn admit(&mut self, count: u64) -> Result<()> {
         let Some(rate) = self.rate else { return Ok(()) };

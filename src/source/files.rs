@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 
 use super::{Input, MaskedPaths, Passes};
 use crate::error::{Error, IoContext, Result};
-use crate::format::documents::{Documents, FULL_BYTES, FULL_RECORDS, Origin};
+use crate::format::documents::{Documents, FULL_BYTES, Origin};
 use crate::format::record::{Body, Record, Records, Undecoded};
 use crate::format::rejects::REJECTS;
 use crate::format::{Member, Reading, Survey, dump, raw};
@@ -297,7 +297,7 @@ impl Reader {
         self.count += records as u64;
         self.chunk.records += records;
         self.chunk.bytes += bytes;
-        let is_full = self.chunk.records >= FULL_RECORDS
+        let is_full = self.chunk.records >= self.feed.chunk_records
             || self.chunk.bytes >= self.feed.chunk_bytes(FULL_BYTES);
         if is_full { self.send() } else { Ok(()) }
     }
@@ -348,6 +348,10 @@ impl Records for Reader {
 
     fn defer(&mut self, undecoded: Undecoded) -> Result<()> {
         let Undecoded { records, bytes, .. } = undecoded;
+        // Under a low rate they are too many for one chunk.
+        if records > self.feed.chunk_records {
+            return (undecoded.decode)(&mut |line, record| self.take(line, record));
+        }
         self.chunk.list.push(Piece::Undecoded(undecoded));
         self.add(records, bytes)
     }

@@ -69,17 +69,28 @@ impl MaskedPaths {
         // The first few documents mostly settle it.
         let few = query.pipeline.is_none().then(|| Query { limit: Some(10), ..matches.clone() });
         for query in few.into_iter().chain([matches]).chain(has_rest.then_some(rest)) {
-            if self.are_all_seen() {
-                break;
-            }
-            let session = &mut Session::start(server).await?;
-            let mut cursor = fetch::open(session, namespace, &query).await?;
-            while !self.are_all_seen()
-                && let Some(reply) = session.next_reply(&mut cursor).await?
-            {
-                reply.documents().for_each(|document| self.look_at(document));
-            }
+            self.search(server, namespace, &query).await?;
         }
         self.verdict()
+    }
+
+    /// Reads the query's results until every path has been seen.
+    pub async fn search(
+        &mut self,
+        server: &Arc<Server>,
+        namespace: &Namespace,
+        query: &Query,
+    ) -> Result<()> {
+        if self.are_all_seen() {
+            return Ok(());
+        }
+        let session = &mut Session::start(server).await?;
+        let mut cursor = fetch::open(session, namespace, query).await?;
+        while !self.are_all_seen()
+            && let Some(reply) = session.next_reply(&mut cursor).await?
+        {
+            reply.documents().for_each(|document| self.look_at(document));
+        }
+        Ok(())
     }
 }

@@ -3,7 +3,7 @@
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::error::Result;
-use crate::format::documents::{Documents, FULL_BYTES, FULL_RECORDS};
+use crate::format::documents::{Documents, FULL_BYTES};
 use crate::mongo::query::{BATCH_SIZE, Query};
 use crate::mongo::scan::Range;
 use crate::mongo::session::{Reply, Session};
@@ -49,7 +49,7 @@ impl Source for QuerySource<'_> {
         let Self { mut session, namespace, mut query, ranges, document_bytes, chunk_bytes } = self;
         let name = namespace.to_string().into();
         let send = async |range: Option<usize>, documents: Documents| {
-            for part in documents.split(FULL_RECORDS, feed.chunk_bytes(chunk_bytes)) {
+            for part in documents.split(feed.chunk_records, feed.chunk_bytes(chunk_bytes)) {
                 let position = range.and_then(|range| Some((range, Range::bound(part.last()?)?)));
                 feed.send(Chunk::of(&name, part, position)).await?;
             }

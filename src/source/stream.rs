@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::error::Result;
 use crate::format::documents::{Documents, FULL_RECORDS};
-use crate::mongo::changes::{Changes, ClusterTime, Page, Position};
+use crate::mongo::changes::{self, Changes, ClusterTime, Page, Position};
 use crate::pipeline::{Chunk, Feed, Source};
 use crate::runtime::trace;
 
@@ -34,20 +34,20 @@ pub struct StreamSource {
 pub enum EventsPassed {
     /// Each event holds its own position.
     Events(Documents),
-    /// The stream has moved on with no event.
-    Quiet(Position),
+    /// The stream has moved on with no event, and has read the changes up to that time.
+    Quiet(Position, jiff::Timestamp),
 }
 
 impl Source for StreamSource {
     type Position = EventsPassed;
 
     async fn feed(self, feed: Feed<EventsPassed>) -> Result<()> {
-        let Self { changes, limits, present, events_per_call, chunk_bytes } = self;
+        let Self { mut changes, limits, present, events_per_call, chunk_bytes } = self;
         let (records, bytes) =
             events_per_call.map_or((FULL_RECORDS, chunk_bytes), |it| (it, usize::MAX));
         let (name, mut left) = ("the stream".into(), limits.quantity.unwrap_or(u64::MAX));
         let mut quiet_since = Some(Instant::now());
-        let take = async |Page { mut events, end, is_invalidated }| {
+        let take = async |Page { mut events, end, is_invalidated, read_up_to, .. }| {
             let is_quiet = events.is_empty() && !is_invalidated && end.time() >= Some(present);
             let is_late =
                 |event: &[u8]| Position::after(event).and_then(|it| it.time()) > Some(present);
@@ -62,7 +62,8 @@ impl Source for StreamSource {
             if left == 0 || has_late {
                 return Ok(ControlFlow::Break(()));
             }
-            feed.send(Chunk::of(&name, Documents::default(), EventsPassed::Quiet(end))).await?;
+            let passed = EventsPassed::Quiet(end, read_up_to);
+            feed.send(Chunk::of(&name, Documents::default(), passed)).await?;
             let mut ends = is_invalidated && !limits.keeps_alive;
             if is_invalidated {
                 feed.drain().await?;
@@ -77,6 +78,6 @@ impl Source for StreamSource {
             }
             Ok(if ends || is_done { ControlFlow::Break(()) } else { ControlFlow::Continue(()) })
         };
-        changes.forward(take).await
+        changes::forward(async || changes.next().await, take).await
     }
 }

@@ -41,7 +41,7 @@ impl MaskKey {
 
     fn digest(&self, value: Value) -> [u8; 32] {
         let mut hmac = self.0.clone();
-        canonical::write(value, &mut |bytes| hmac.update(bytes));
+        canonical::write(value, canonical::Doubles::AsPrinted, &mut |bytes| hmac.update(bytes));
         hmac.finalize().into_bytes().into()
     }
 

@@ -9,6 +9,7 @@ pub mod selection;
 mod set;
 mod unwind;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -20,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::format::path::Path;
 use crate::pipeline::{Stage, Stages};
 
-/// Each is a flag of `export`, `import`, `ingest` and `load`. They run in this order, so every
+/// Each is a flag of `export`, `import`, `ingest`, `load` and `sync`. They run in this order, so every
 /// path but those of the last two names a field as the source has it.
 pub const STAGES: &[StageFlag] =
     &[mask::FLAG, omit::FLAG, unwind::FLAG, rename::FLAG, set::FLAG, set::SOURCE_FLAG];
@@ -46,6 +47,8 @@ pub struct Shaping {
     pub mask_key: Option<MaskKey>,
     /// Whether another run would give other results.
     pub has_random_key: bool,
+    /// The most records a second that are to pass.
+    pub rate: Option<NonZeroU64>,
     /// A copy of the last stage, if further edits may join it.
     rewriting: Option<Rewriting>,
 }

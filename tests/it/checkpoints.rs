@@ -47,7 +47,15 @@ fn a_collection_that_is_dropped_under_an_import_fails_it() {
         });
         p.command(doc! { "drop": written().unwrap() });
         running.feed("{n: -1}\n");
-        running.wait().fails(5, "was dropped or replaced");
+        if line == ingest {
+            running.wait().fails(5, "was dropped or replaced");
+        } else if server.major_version() < 6 {
+            // There, the next insert makes a collection that cannot be told from someone else's.
+            running.wait().fails(2, "-RELOAD");
+        } else {
+            running.wait().ok().says("was dropped");
+            assert_eq!(p.count("d"), 60_000);
+        }
         assert!(staging(&p).is_none() && (!is_staged || p.count("c") == 3));
     }
 }
@@ -106,7 +114,7 @@ fn an_edited_handler_does_not_skip_the_waiting_events() {
 }
 
 #[test]
-fn a_collection_that_is_dropped_under_ingest_or_the_load_of_sync_fails_them() {
+fn a_collection_that_is_dropped_under_it_fails_ingest_and_is_loaded_again_by_sync() {
     let [server]: [Mongod; 1] = Mongod::replica_set(&["--setParameter=enableTestCommands=1"]);
     let p = Place::on(&server);
     p.fill(60_000);

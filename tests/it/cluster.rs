@@ -2,59 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use crate::support::cluster::sharded;
 use crate::support::*;
 use crate::sync::{Pair, churn};
-
-/// The router is first, so that it stops first.
-fn cluster() -> [Mongod; 4] {
-    // A stream through mongos waits for each shard's clock, which an idle one moves only this often.
-    let member = |name, role| {
-        Mongod::named_set::<1>(
-            name,
-            &[
-                role,
-                "--wiredTigerCacheSizeGB=0.5",
-                "--setParameter=periodicNoopIntervalSecs=1",
-                "--setParameter=writePeriodicNoops=true",
-                "--setParameter=orphanCleanupDelaySecs=0",
-            ],
-        )
-    };
-    let ([config], [a], [b]) =
-        (member("config", "--configsvr"), member("a", "--shardsvr"), member("b", "--shardsvr"));
-    let router = Mongod::start_program(
-        "mongos",
-        server::free_port(),
-        &[
-            "--configdb",
-            &format!("config/127.0.0.1:{}", config.port),
-            "--setParameter=mongosShutdownTimeoutMillisForSignaledShutdown=0",
-        ],
-    );
-    for (name, shard) in [("a", &a), ("b", &b)] {
-        router
-            .admin(doc! { "addShard": format!("{name}/127.0.0.1:{}", shard.port), "name": name })
-            .unwrap();
-    }
-    router.admin(doc! { "balancerStop": 1 }).unwrap();
-    [router, a, b, config]
-}
-
-/// `c`, with the values of `key` from `middle` up on the shard b.
-fn sharded<'a>(router: &'a Mongod, key: &str, middle: i32) -> Place<'a> {
-    let p = Place::on(router);
-    let name = format!("{}.c", p.database);
-    router.admin(doc! { "enableSharding": &p.database, "primaryShard": "a" }).unwrap();
-    router.admin(doc! { "shardCollection": &name, "key": { key: 1 } }).unwrap();
-    router.admin(doc! { "split": &name, "middle": { key: middle } }).unwrap();
-    // The chunk cannot move back until the first shard has let go of it.
-    router
-        .admin(
-            doc! { "moveChunk": &name, "find": { key: middle }, "to": "b", "_waitForDelete": true },
-        )
-        .unwrap();
-    p
-}
 
 fn migrate(p: &Place, key: &str, value: i32, to: &str) {
     p.server
@@ -71,7 +21,7 @@ fn sorted_ids(text: &str) -> Vec<i64> {
 
 #[test]
 fn every_verb_on_two_shards() {
-    let [router, ..] = &cluster();
+    let [router, ..] = &cluster::start();
     writes(&sharded(router, "k", 50));
     scripts(&sharded(router, "k", 50));
     reads(&sharded(router, "k", 50));

@@ -39,4 +39,5 @@ mod tables;
 mod tls;
 mod trace;
 mod watch;
+mod workload;
 mod write_matrix;

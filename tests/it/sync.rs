@@ -10,8 +10,7 @@ use rand::{RngExt, SeedableRng};
 use crate::support::proxy::Proxy;
 use crate::support::*;
 
-const QUICK: &str =
-    "-RETRY 'retryInterval=0.05, maxRetries=20' -OVERLOADRETRY 'retryInterval=0.05, maxRetries=20'";
+pub const QUICK: &str = "-RETRY 'retryInterval=0.05, maxRetries=200' -OVERLOADRETRY 'retryInterval=0.05, maxRetries=200'";
 
 /// A source, and a target on another server. The program runs in the target's place.
 pub struct Pair<'a> {

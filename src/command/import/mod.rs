@@ -114,7 +114,8 @@ pub async fn run(import: Import) -> Result<()> {
     if !saved.job.numbers_every_value {
         reading.layout.quotes = Quotes::Always;
     }
-    let mut tracker = Tracker::new(saved, store.as_mut(), on_reject);
+    let mut tracker =
+        Tracker::new(saved, store.as_mut(), on_reject).limited_to(import.shaping.rate);
     if is_resumed {
         destination.open(session, &mut tracker).await?;
         if tracker.saved.job.is_finished {

@@ -4,6 +4,7 @@ mod discover;
 mod remove;
 mod store;
 
+use std::num::NonZeroU64;
 use std::sync::Arc;
 
 pub use discover::{Discover, discover};
@@ -24,7 +25,7 @@ use crate::mongo::session::Session;
 use crate::pipeline::{Count, Stages, Summary};
 use crate::runtime::retry::RetryPolicy;
 use crate::runtime::task::off_thread;
-use crate::runtime::{signal, trace};
+use crate::runtime::{metrics, signal, trace};
 use crate::sink;
 use crate::stage::selection::Selection;
 
@@ -38,6 +39,8 @@ pub struct Ingest {
     pub header_is_unstated: bool,
     pub selection: Option<Selection>,
     pub stages: Stages,
+    pub rate: Option<NonZeroU64>,
+    pub metrics: Option<String>,
     pub once: bool,
 }
 
@@ -47,6 +50,7 @@ pub fn header_is_unstated() -> Error {
 
 pub async fn run(mut ingest: Ingest) -> Result<()> {
     ingest.folders = ingest.folders.clone().prepare()?;
+    metrics::serve(ingest.metrics.as_deref()).await?;
     let server = Server::connect(&ingest.target, ingest.retry.endless_by_default()).await?;
     server.require_primary().await?;
     let mut inbox = Inbox::new(&ingest.folders, !ingest.once);
@@ -104,7 +108,7 @@ async fn drain(
         if look.ready.is_empty() && look.changed.is_empty() {
             match reviewed {
                 _ if look.next.is_some() || !ingest.once => {
-                    signal::unless_raised(inbox.wait(look.next)).await?
+                    metrics::while_current(signal::unless_raised(inbox.wait(look.next))).await?
                 }
                 Review::Due => review = Review::All,
                 Review::All => return Ok(()),
@@ -250,5 +254,6 @@ fn report(claim: &Claim<Recipe>, stored: &Stored, summary: &mut Summary) {
     }
     summary.files += loaded.len() as u64;
     summary.failed_files += stored.failures.len() as u64;
+    metrics::ERRORS.add(stored.failures.len() as u64);
     summary.add(&stored.summary);
 }

@@ -175,7 +175,8 @@ pub async fn store(
         CollectionSink::new(server, &ingest.namespace, method, CollectionSink::DEFAULT_THREADS);
     sink.maybe_stored_below = if maybe_stored { u64::MAX } else { 0 };
     let receipt = Receipt { run: RUN.clone(), ..Receipt::default() };
-    let mut tracker = Tracker::of(RejectsByFile { claim, open: None, receipt });
+    let mut tracker =
+        Tracker::of(RejectsByFile { claim, open: None, receipt }).limited_to(ingest.rate);
     pipeline::run(source, &ingest.stages, &mut sink, &mut tracker).await?;
     let summary = tracker.summary();
     let RejectsByFile { mut open, mut receipt, .. } = tracker.saved.job;

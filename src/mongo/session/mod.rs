@@ -1,6 +1,7 @@
 //! One server session. Reads and cursors are here; writes and transactions have a file each.
 
 mod command;
+pub mod reserved;
 mod transaction;
 mod write;
 
@@ -227,7 +228,7 @@ impl Session {
 
     /// The `lsid` that the server knows it by.
     pub fn id(&mut self) -> Result<Vec<u8>> {
-        bson::serialize_to_vec(self.driver()?.id()).map_err(|error| Error::local(error.to_string()))
+        id_of(self.driver()?)
     }
 
     /// A cursor lives as long as its session, and an unused session for 30 minutes.
@@ -235,22 +236,27 @@ impl Session {
         let Ok(id) = self.id() else { return };
         // Any failure that matters will show at the next fetch.
         if !self.in_transaction() {
-            let _ = self.send(about_session("refreshSessions", &id)).await;
+            let _ = self.send(about_sessions("refreshSessions", &[&id])).await;
         }
     }
 
     /// Stops what another session is running, and rolls its transaction back, as far as that is possible.
     pub async fn kill(server: &Arc<Server>, id: &[u8]) {
         let kill = async {
-            Self::for_writing(server).await?.send(about_session("killSessions", id)).await
+            Self::for_writing(server).await?.send(about_sessions("killSessions", &[id])).await
         };
         // The server ends an abandoned session by itself in time, and Firestore lacks the command.
         let _ = tokio::time::timeout(Duration::from_secs(1), kill).await;
     }
 }
 
-fn about_session(name: &'static str, id: &[u8]) -> Command {
-    Command::with("admin", name, |body| raw::put_array(body, name, [Value::document(id)]))
+fn id_of(driver: &ClientSession) -> Result<Vec<u8>> {
+    bson::serialize_to_vec(driver.id()).map_err(|error| Error::local(error.to_string()))
+}
+
+fn about_sessions(name: &'static str, ids: &[&[u8]]) -> Command {
+    let ids = ids.iter().map(|id| Value::document(id));
+    Command::with("admin", name, |body| raw::put_array(body, name, ids))
 }
 
 fn without_effect(error: Error) -> Error {

@@ -15,7 +15,7 @@ use crate::runtime::{signal, trace};
 impl Session {
     /// A session that is one transaction. Dropping it without a commit aborts.
     pub async fn transaction(server: &Arc<Server>) -> Result<Self> {
-        let idle = server.idle_transaction.lock().unwrap_or_else(PoisonError::into_inner).take();
+        let idle = server.idle_transactions.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let mut driver = match idle {
             Some(driver) => driver,
             None => server.client.start_session().causal_consistency(false).await?,
@@ -59,8 +59,7 @@ impl Session {
             retries.pause(error.with_effect(Effect::Unknown)).await?;
         }
         trace::info(format_args!("committed in {:.1?}", started.elapsed()));
-        *self.server.idle_transaction.lock().unwrap_or_else(PoisonError::into_inner) =
-            self.driver.take();
+        self.release();
         Ok(())
     }
 
@@ -72,9 +71,16 @@ impl Session {
         // The server aborts an abandoned transaction by itself, so a failure here loses nothing.
         if let Ok(driver) = self.driver() {
             let abort = driver.abort_transaction().into_future();
-            let _ = tokio::time::timeout(Duration::from_secs(2), abort).await;
+            if let Ok(Ok(())) = tokio::time::timeout(Duration::from_secs(2), abort).await {
+                self.release();
+            }
         }
         trace::info(format_args!("rolled back"));
+    }
+
+    fn release(&mut self) {
+        let mut idle = self.server.idle_transactions.lock().unwrap_or_else(PoisonError::into_inner);
+        idle.extend(self.driver.take());
     }
 
     /// Commits if the work in the transaction succeeded, and otherwise aborts.

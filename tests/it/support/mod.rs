@@ -1,6 +1,8 @@
 //! A database and a folder of its own for each test, and the program under test.
 
+pub mod cluster;
 pub mod http;
+pub mod mirror;
 pub mod monetdb;
 pub mod proxy;
 pub mod secured;

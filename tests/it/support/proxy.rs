@@ -25,7 +25,7 @@ pub struct Proxy(Arc<Tally>);
 
 impl Proxy {
     /// Reroutes the place's program. `cut` is asked about the reply to each use of `command`,
-    /// counted from 0.
+    /// counted from 0. Several commands are joined by `|`.
     pub fn before(place: &mut Place, command: &'static str, cut: fn(usize) -> bool) -> Self {
         Self::intercepting(place, command, move |moment, n| moment == Moment::Reply && cut(n))
     }
@@ -69,7 +69,9 @@ impl Proxy {
                         let request = message(&mut client)?;
                         // The header, flags, section kind, length and type come before the first key.
                         let name = request[26..].split(|byte| *byte == 0).next().unwrap();
-                        let number = (name == command.as_bytes())
+                        let number = command
+                            .split('|')
+                            .any(|it| it.as_bytes() == name)
                             .then(|| tally.seen.fetch_add(1, Ordering::SeqCst));
                         let is_cut = |moment| number.is_some_and(|number| cut(moment, number));
                         let reply = match number.and_then(answer) {

@@ -1,0 +1,465 @@
+//! The start of a run: taking the checkpoint over, and holding it against the command line and the servers.
+
+use super::ends::Catalog;
+use super::options::{CheckpointPlace, Ignorable, Start};
+use super::route::Route;
+use super::side::Side;
+use super::state::{Load, Setup, Standing, State, Tracked};
+use super::status::Phase;
+use super::target::prepare::{self, Request, is_instance};
+use super::target::view;
+use super::{Replica, start_over};
+use crate::checkpoint::Identity;
+use crate::error::{Error, Result};
+use crate::format::raw;
+use crate::mongo::Namespace;
+use crate::mongo::catalog::{self, Collection};
+use crate::mongo::changes::{ClusterTime, Position};
+use crate::mongo::key::any_of;
+use crate::mongo::session::{Session, reserved};
+use crate::mongo::write::{Order, Statement, Writer, deletion};
+use crate::runtime::{metrics, trace};
+
+impl Replica<'_> {
+    pub(super) async fn resume(&mut self) -> Result<()> {
+        let saved = self.take_over().await?;
+        // Taken before anything is listed or read, so that there is no gap.
+        let present = self.ends.present().await?;
+        let sources = self.ends.source_catalog().await?;
+        let earlier = match saved {
+            Some(state) => {
+                self.state = state;
+                Some(self.go_on(&sources, present).await?)
+            }
+            None => {
+                self.begin_afresh(present)?;
+                None
+            }
+        };
+        self.take_in_sources(&sources, earlier.as_ref(), present).await?;
+        if self.options.changes_only && self.state.has_loads() {
+            return Err(Error::usage(
+                "the checkpoint's initial load has not finished; run without -CHANGESONLY",
+            ));
+        }
+        if let Some(time) = self.state.position.as_ref().and_then(Position::time) {
+            metrics::set_current_as_of(time.instant());
+        }
+        self.state.setup = Some(self.setup());
+        self.state.sessions =
+            reserved::reserve(&self.ends.target, prepare::AT_ONCE.max(self.options.threads) + 2)
+                .await?;
+        self.save().await?;
+        self.show(Some(Phase::Loading));
+        self.do_chore().await?;
+        self.repair_after_earlier_runs().await?;
+        self.targets.clear();
+        let is_written = |it: &Tracked| {
+            it.standing == Standing::Followed || (it.is_copied() && it.load.is_some())
+        };
+        self.copy_views(&sources).await?;
+        self.prepare(self.state.names_where(is_written).into_iter().map(Request::of).collect())
+            .await
+    }
+
+    fn setup(&self) -> Setup {
+        let digest = |bytes: &[u8]| {
+            if bytes.is_empty() {
+                String::new()
+            } else {
+                Identity::new(String::new(), [bytes]).settings
+            }
+        };
+        Setup {
+            mapping: self.options.mapping.clone(),
+            hosts: format!("{} {}", self.ends.source.hosts, self.ends.target.hosts),
+            shaping: digest(self.options.shaping.settings.as_bytes()),
+            filter: digest(self.options.filter.as_deref().unwrap_or_default()),
+        }
+    }
+
+    /// Makes the checkpoint this run's, and ends what earlier ones have left running. Gives the state to go on from.
+    async fn take_over(&mut self) -> Result<Option<State>> {
+        let (target, setup) = (&self.ends.target, self.setup());
+        // A transaction of theirs may hold the checkpoint itself.
+        let holders = match self.has_saved {
+            true => self.state.sessions.clone(),
+            false => self.store.peek::<State>().await?.map_or_default(|state| state.sessions),
+        };
+        reserved::end(target, &holders).await?;
+        if !self.has_saved {
+            let is_default = matches!(self.options.checkpoint, CheckpointPlace::Default);
+            let shares_a_pair = |state: &State| {
+                let Some(earlier) =
+                    state.setup.as_ref().filter(|it| !is_default || it.hosts == setup.hosts)
+                else {
+                    return false;
+                };
+                let target =
+                    |setup: &Setup, source| setup.mapping.destination(source).map(|to| to.target);
+                let mut copied =
+                    state.collections.iter().filter(|(_, tracked)| tracked.is_copied());
+                copied.any(|(source, _)| {
+                    target(earlier, source).is_some_and(|it| Some(it) == target(&setup, source))
+                })
+            };
+            self.store.inherit(is_default, shares_a_pair).await?;
+        }
+        let reloads = self.options.start == Start::Reload && !self.has_saved;
+        let saved: Option<State> =
+            if reloads { self.store.claim_to_replace().await? } else { self.store.claim().await? };
+        trace::info(format_args!("took over the checkpoint"));
+        let Some(state) = saved else { return Ok(None) };
+        reserved::end(target, &state.sessions).await?;
+        if !state.sessions.is_empty() && self.writer.claim.is_none() {
+            self.await_majority(&state).await?;
+        }
+        let is_untouched =
+            |it: &Tracked| it.target_uuid.is_none() && it.load == Some(Load::default());
+        let has_done_nothing = state.has_loads() && state.collections.values().all(is_untouched);
+        Ok(Some(state).filter(|_| !reloads && !has_done_nothing))
+    }
+
+    /// What an earlier run wrote without an answer could still be rolled back after this one has seen
+    /// it. Even a write that changes nothing waits until a majority has all that came before it.
+    async fn await_majority(&self, state: &State) -> Result<()> {
+        let Some(to) =
+            state.collections.keys().find_map(|source| self.options.mapping.destination(source))
+        else {
+            return Ok(());
+        };
+        let none = any_of("_id", &[]);
+        let statement =
+            deletion(|out| raw::elements(&none).for_each(|(key, test)| raw::put(out, key, test)));
+        let session = &mut Session::for_writing(&self.ends.target).await?;
+        let mut writer = Writer { session, namespace: &to.target, order: Order::Any };
+        super::target::schema::unless_unfit(
+            writer.write_again_if_lost(Statement::DeleteMany, &[&statement]).await,
+        )
+        .map(drop)
+    }
+
+    fn begin_afresh(&mut self, present: Option<ClusterTime>) -> Result<()> {
+        if self.options.changes_only && self.options.changes_from.is_none() {
+            return Err(Error::usage("-CHANGESONLY needs a checkpoint to go on from, or -START"));
+        }
+        let start = present.map(|now| self.options.changes_from.flatten().unwrap_or(now.next()));
+        self.state = State { position: start.map(Position::At), ..State::default() };
+        Ok(())
+    }
+
+    /// Adapts a saved state to this run, and gives the setup that it was saved with.
+    async fn go_on(&mut self, sources: &Catalog, present: Option<ClusterTime>) -> Result<Setup> {
+        let setup = self.setup();
+        let earlier = match self.state.setup.take() {
+            Some(earlier) => earlier,
+            None => {
+                self.migrate(sources).await?;
+                Setup { shaping: String::new(), filter: String::new(), ..setup.clone() }
+            }
+        };
+        if earlier.shaping != setup.shaping {
+            return Err(Error::usage(
+                "the checkpoint was made with another -QUERY or other shaping flags",
+            )
+            .then("Give the same ones, or -RELOAD to make the targets fit these"));
+        }
+        if let Some(time) = self.state.written_until.take() {
+            let followed = self.state.names_where(|it| it.standing == Standing::Followed);
+            followed.iter().for_each(|source| self.state.mark_ahead(source, Some(time)));
+        }
+        self.state.horizon = self.state.horizon.min(present);
+        for source in self.state.names_where(|it| it.standing != Standing::Paused) {
+            let (before, now) =
+                (earlier.mapping.destination(&source), setup.mapping.destination(&source));
+            match now.filter(|now| Some(now) != before.as_ref()) {
+                Some(now) if before.is_some_and(|before| before.target == now.target) => {
+                    let cause = format!("the checkpoint has {source} with other key columns");
+                    return Err(Error::usage(cause).then("-RELOAD loads afresh"));
+                }
+                Some(_) => self.forget(&source),
+                None if setup.mapping.destination(&source).is_none() => self.pause(&source),
+                None if earlier.filter != setup.filter
+                    && self.state.tracked(&source).is_copied() =>
+                {
+                    self.state.tracked(&source).load_again()
+                }
+                None => {}
+            }
+        }
+        let has_ended = !self.state.has_loads()
+            && self.state.deferred.is_empty()
+            && self.state.sessions.is_empty();
+        let had_stream = self.state.position.is_some();
+        if !self.has_saved && ((has_ended && !had_stream) || had_stream != present.is_some()) {
+            self.state.position = present.map(|now| Position::At(now.next()));
+            self.copy_again(sources).await?;
+        }
+        Ok(earlier)
+    }
+
+    /// Version 1 has no record of each collection, and is for this very mapping.
+    async fn migrate(&mut self, sources: &Catalog) -> Result<()> {
+        let targets = self.ends.target_catalog().await?;
+        for (source, collection) in
+            sources.iter().filter(|(_, it)| !it.is_view() && !it.is_time_series())
+        {
+            let Some(route) = self.ends.route(source)? else { continue };
+            let is_gone = !targets.contains_key(&route.target)
+                && self.options.creates
+                && !self.options.changes_only;
+            let load = self.state.loads.remove(source).or(is_gone.then(Load::default));
+            *self.state.tracked(source) = Tracked {
+                source_uuid: collection.uuid_text().filter(|_| load.is_some()),
+                is_schema_due: self.state.indexes_due.remove(source),
+                has_foreign_documents: !is_gone,
+                load,
+                ..Tracked::default()
+            };
+        }
+        (self.state.loads, self.state.indexes_due) = Default::default();
+        self.state.deferred.retain(|it| {
+            super::state::deferred_source(it).is_some_and(|it| sources.contains_key(&it))
+        });
+        // Its resume token may be of another version than this run's, and then does not sort among them.
+        self.state.written_until =
+            self.state.horizon.max(self.state.position.as_ref().and_then(Position::time));
+        Ok(())
+    }
+
+    pub(super) fn forget(&mut self, source: &Namespace) {
+        self.state.collections.remove(source);
+        self.state.forget_deferred(source);
+        self.targets.remove(source);
+        self.refused_schemas.remove(source);
+    }
+
+    fn pause(&mut self, source: &Namespace) {
+        let Tracked { standing, target_uuid, has_foreign_documents, has_own_validator, .. } =
+            self.state.tracked(source).clone();
+        self.forget(source);
+        if standing != Standing::View {
+            let paused = Tracked {
+                standing: Standing::Paused,
+                target_uuid,
+                has_foreign_documents,
+                has_own_validator,
+                ..Tracked::default()
+            };
+            *self.state.tracked(source) = paused;
+        }
+    }
+
+    /// Without a stream there is no telling what the source has deleted since the last copy.
+    async fn copy_again(&mut self, sources: &Catalog) -> Result<()> {
+        let only_adds =
+            self.options.ignored.contains(&Ignorable::DuplicateKey) && !self.options.upserts;
+        for source in self.state.names_where(|it| it.standing == Standing::Followed) {
+            let route = self.ends.known_route(&source)?;
+            let Some(collection) = sources.get(&source) else {
+                self.pause(&source);
+                continue;
+            };
+            let overwrites = self.options.start == Start::Merge;
+            if !overwrites
+                && !only_adds
+                && !Side::target(&self.ends.target, &route).is_empty().await?
+            {
+                let cause = format!(
+                    "{source} has been copied before, and a standalone server does not tell what has changed since"
+                );
+                return Err(Error::usage(cause).then(
+                    "-RELOAD makes the target equal to it again; --merge overwrites, and keeps what the source has deleted",
+                ));
+            }
+            let tracked = self.state.tracked(&source);
+            (tracked.source_uuid, tracked.load) =
+                (collection.uuid_text(), Some(Load { overwrites, ..Load::default() }));
+        }
+        Ok(())
+    }
+
+    /// Has the sources loaded that the stream will not tell of from their beginning.
+    async fn take_in_sources(
+        &mut self,
+        sources: &Catalog,
+        earlier: Option<&Setup>,
+        present: Option<ClusterTime>,
+    ) -> Result<()> {
+        let options = self.options;
+        let is_new_rule = |rule: &_| {
+            earlier.is_none_or(|it| !it.mapping.rules.contains(rule)) || present.is_none()
+        };
+        for rule in options.mapping.rules.iter().filter(|rule| is_new_rule(rule)) {
+            // A following run can wait for a wildcard's first collection.
+            if !rule.source.is_wild() || (options.ends_when_caught_up() && !options.changes_only) {
+                self.ends.require_source(sources, &rule.source.0).await?;
+            }
+        }
+        let mut routes = Vec::new();
+        for (source, collection) in sources.iter().filter(|(_, it)| !it.is_view()) {
+            let Some(route) = self.ends.route(source)? else { continue };
+            let was_mapped = earlier.is_some_and(|it| {
+                it.mapping.destination(source) == options.mapping.destination(source)
+            });
+            let standing = self.state.collections.get(source).map(|tracked| tracked.standing);
+            if collection.is_time_series() {
+                self.take_in_time_series(source, collection);
+            } else if standing == Some(Standing::Paused)
+                || (standing.is_none() && !(was_mapped && present.is_some()))
+            {
+                self.take_in(source, collection, Standing::Followed);
+                self.state.tracked(source).since =
+                    present.filter(|_| earlier.is_some() && !options.changes_only);
+            }
+            routes.push(route);
+        }
+        if routes.is_empty() && !self.has_saved {
+            trace::warn("so far no collection matches -COLLECTIONS");
+        }
+        if self.state.has_loads() && !self.has_saved {
+            self.ends.check_masks(&routes).await?;
+        }
+        Ok(())
+    }
+
+    fn take_in(&mut self, source: &Namespace, collection: &Collection, standing: Standing) {
+        let (options, tracked) = (self.options, self.state.tracked(source));
+        tracked.standing = standing;
+        match options.start {
+            _ if options.changes_only => return,
+            Start::Reload if !self.has_saved => tracked.load = Some(Load::mirror()),
+            _ if tracked.target_uuid.is_some()
+                || standing == Standing::TimeSeries && tracked.load.is_some() =>
+            {
+                tracked.load_again()
+            }
+            start => {
+                tracked.load = Some(Load { overwrites: start == Start::Merge, ..Load::default() })
+            }
+        }
+        tracked.source_uuid = collection.uuid_text();
+    }
+
+    fn take_in_time_series(&mut self, source: &Namespace, collection: &Collection) {
+        let standing = self.state.collections.get(source).map(|tracked| tracked.standing);
+        if self.has_saved || standing == Some(Standing::Followed) {
+            return;
+        }
+        if !self.options.ends_when_caught_up() || self.options.changes_only {
+            self.state
+                .collections
+                .get_mut(source)
+                .into_iter()
+                .for_each(|tracked| tracked.load = None);
+            return warn_of_time_series(source);
+        }
+        self.take_in(source, collection, Standing::TimeSeries);
+        // A time series has no UUID of its own, so only its record says that the target is this sync's.
+        if standing == Some(Standing::TimeSeries) && self.options.start != Start::Reload {
+            self.state.tracked(source).load_again();
+        }
+    }
+
+    async fn copy_views(&mut self, sources: &Catalog) -> Result<()> {
+        let gone = self.state.names_where(|it| it.standing == Standing::View);
+        for source in
+            gone.iter().filter(|source| !sources.get(source).is_some_and(Collection::is_view))
+        {
+            self.follow_view(&self.ends.known_route(source)?, None).await?;
+        }
+        for (source, view) in sources.iter().filter(|(_, it)| it.is_view()) {
+            if let Some(route) = self.ends.route(source)? {
+                self.follow_view(&route, Some(view.options())).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a view with these options, or with `None` its drop.
+    pub(super) async fn follow_view(
+        &mut self,
+        route: &Route,
+        options: Option<&[u8]>,
+    ) -> Result<()> {
+        let source = &route.source;
+        match self.state.collections.get(source).map(|tracked| tracked.standing) {
+            None if !self.options.creates => {
+                options.iter().for_each(|_| {
+                    trace::warn(format_args!("the view {source} is not copied without -CREATE"))
+                });
+                return Ok(());
+            }
+            None | Some(Standing::View) => {}
+            // A collection has had the name, and its target is not a view's to replace.
+            Some(_) => return Ok(()),
+        }
+        view::copy(self.ends, &self.writer, route, options).await?;
+        match options {
+            Some(_) => self.state.tracked(source).standing = Standing::View,
+            None => self.forget(source),
+        }
+        Ok(())
+    }
+
+    /// A superseded run may have written outside a transaction after all, and has then said where.
+    async fn repair_after_earlier_runs(&mut self) -> Result<()> {
+        let Some(claim) = self.writer.claim.clone() else { return Ok(()) };
+        for name in claim.check().await? {
+            let Ok(target) = name.parse::<Namespace>() else { continue };
+            let leads_there = |source: &&Namespace| {
+                self.options.mapping.destination(source).is_some_and(|to| to.target == target)
+            };
+            match self.state.collections.keys().find(leads_there).cloned() {
+                Some(source) if self.state.tracked(&source).is_copied() => {
+                    let tracked = self.state.tracked(&source);
+                    tracked.load_again();
+                    tracked.load.iter_mut().for_each(|load| load.resets_schema |= load.replaces);
+                    self.save().await?;
+                }
+                None if self.options.may_create() => self.drop_if_empty(&target).await?,
+                _ => {}
+            }
+            claim.forget(&name).await?;
+        }
+        Ok(())
+    }
+
+    async fn drop_if_empty(&self, target: &Namespace) -> Result<()> {
+        let session = &mut Session::for_writing(&self.ends.target).await?;
+        let is_view = catalog::describe(session, target).await?.is_some_and(|it| it.is_view());
+        if is_view
+            || crate::mongo::fetch::first(session, target, &Default::default()).await?.is_none()
+        {
+            catalog::drop(session, target).await?;
+        }
+        Ok(())
+    }
+
+    /// Starts over if a target has been dropped, or disturbed by a superseded run.
+    pub(super) async fn check_targets(&self) -> Result<()> {
+        if let Some(claim) = &self.writer.claim
+            && let Some(name) = claim.check().await?.first()
+        {
+            return Err(start_over(format!("an earlier run has written to {name}")));
+        }
+        let found = self.ends.target_catalog().await?;
+        for (source, target) in &self.targets {
+            let (name, tracked) = (&target.route.target, self.state.collections.get(source));
+            if !found
+                .get(name)
+                .zip(tracked)
+                .is_some_and(|(found, tracked)| is_instance(found, &tracked.target_uuid))
+            {
+                return Err(start_over(format!("{name} was dropped or replaced")));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub fn warn_of_time_series(source: &Namespace) {
+    trace::warn(format_args!(
+        "{source} is not followed: a time series has no change events. -ONCE and --cutover copy it"
+    ));
+}
