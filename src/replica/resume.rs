@@ -168,7 +168,9 @@ impl Replica<'_> {
             let followed = self.state.names_where(|it| it.standing == Standing::Followed);
             followed.iter().for_each(|source| self.state.mark_ahead(source, Some(time)));
         }
-        self.state.horizon = self.state.horizon.min(present);
+        // What made the target refuse a document may have been put right at the source since.
+        self.state.horizon =
+            if self.state.deferred.is_empty() { self.state.horizon.min(present) } else { present };
         for source in self.state.names_where(|it| it.standing != Standing::Paused) {
             let (before, now) =
                 (earlier.mapping.destination(&source), setup.mapping.destination(&source));

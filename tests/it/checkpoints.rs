@@ -47,15 +47,7 @@ fn a_collection_that_is_dropped_under_an_import_fails_it() {
         });
         p.command(doc! { "drop": written().unwrap() });
         running.feed("{n: -1}\n");
-        if line == ingest {
-            running.wait().fails(5, "was dropped or replaced");
-        } else if server.major_version() < 6 {
-            // There, the next insert makes a collection that cannot be told from someone else's.
-            running.wait().fails(2, "-RELOAD");
-        } else {
-            running.wait().ok().says("was dropped");
-            assert_eq!(p.count("d"), 60_000);
-        }
+        running.wait().fails(5, "was dropped or replaced");
         assert!(staging(&p).is_none() && (!is_staged || p.count("c") == 3));
     }
 }
@@ -131,7 +123,15 @@ fn a_collection_that_is_dropped_under_it_fails_ingest_and_is_loaded_again_by_syn
         eventually("a part is stored", || p.count("d") > 22_000);
         p.command(doc! { "drop": "d" });
         server.admin(doc! { "configureFailPoint": "failCommand", "mode": "off" }).unwrap();
-        running.wait().fails(5, "was dropped or replaced");
+        if line == ingest {
+            running.wait().fails(5, "was dropped or replaced");
+        } else if server.major_version() < 6 {
+            // There, the next insert makes a collection that cannot be told from someone else's.
+            running.wait().fails(2, "-RELOAD");
+        } else {
+            running.wait().ok().says("was dropped");
+            assert_eq!(p.count("d"), 60_000);
+        }
         p.command(doc! { "drop": "d" });
     }
     p.run(&ingest.replace("-C d", "-C e")).ok().says("into another collection");

@@ -155,3 +155,17 @@ fn a_token_goes_nowhere_else() {
         .fails(3, "Google token")
         .hides("Zebra");
 }
+
+#[test]
+fn a_workload_identity_file_is_refused_by_name() {
+    let p = place();
+    p.write("key.json", r#"{"type": "external_account", "token_url": "http://127.0.0.1:1/Zebra"}"#);
+    for (variable, login) in [
+        ("GOOGLE_APPLICATION_CREDENTIALS=key.json", "-AUTHTYPE default"),
+        ("", "-KEYFILE key.json"),
+    ] {
+        p.sh(&format!("{variable} mongopipe get -H \"$MONGOPIPE_URI?tls=true\" {login} -TOKENHOST 127.0.0.1 -C c"))
+            .fails(2, "workload identity federation")
+            .hides("Zebra");
+    }
+}

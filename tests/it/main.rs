@@ -39,5 +39,4 @@ mod tables;
 mod tls;
 mod trace;
 mod watch;
-mod workload;
 mod write_matrix;

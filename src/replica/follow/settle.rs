@@ -4,6 +4,7 @@ use super::batch::Batch;
 use crate::error::Result;
 use crate::format::raw;
 use crate::mongo::changes::ClusterTime;
+use crate::mongo::classify::code;
 use crate::replica::Replica;
 use crate::replica::side::Parts;
 use crate::replica::state::{Tracked, deferred_source};
@@ -17,6 +18,7 @@ impl Replica<'_> {
     pub(in crate::replica) async fn settle(&mut self, time: Option<ClusterTime>) -> Result<()> {
         let (horizon, deferred) = (self.state.horizon, self.state.deferred.clone());
         let (mut parts, mut refusals) = (Parts::of(&deferred), Vec::new());
+        let mut is_in_parts = false;
         while let Some(part) = parts.next() {
             let mut batch = Batch::default();
             for entry in part {
@@ -27,6 +29,7 @@ impl Replica<'_> {
             }
             let Some(mut twins) = self.work_out(&mut batch, time).await? else {
                 parts.halve(part);
+                is_in_parts = true;
                 continue;
             };
             // A restart must know how far ahead these are.
@@ -43,7 +46,8 @@ impl Replica<'_> {
         for refusal in refusals {
             let may_rebuild =
                 self.targets.get(&refusal.source).is_some_and(|it| it.may_rebuild_indexes);
-            if may_rebuild && refusal.error.has_code(crate::mongo::classify::code::DUPLICATE_KEY) {
+            // Documents that swap unique values can be written only together.
+            if is_in_parts && may_rebuild && refusal.error.has_code(code::DUPLICATE_KEY) {
                 return Err(refusal.error.caused_by(Crowded(refusal.source)));
             }
             refusal.give_up(self.options, &mut self.summary)?;

@@ -99,7 +99,7 @@ impl Replica<'_> {
         let outcomes = several(ready.iter().map(|inspected| self.adjust(inspected))).await?;
         for (inspected, (lacks_indexes, refusals)) in ready.into_iter().zip(outcomes) {
             let source = inspected.route.source.clone();
-            let is_due = self.report_refusals(&source, refusals) || lacks_indexes;
+            let is_due = self.report_refusals(&inspected, refusals)? || lacks_indexes;
             let tracked = self.state.tracked(&source);
             tracked.is_schema_due = is_due || (tracked.is_schema_due && !inspected.builds_indexes);
             tracked.load.iter_mut().for_each(|load| load.resets_schema = false);
@@ -377,17 +377,30 @@ impl Replica<'_> {
 
     /// What the target will not take is no reason to stop the data. Returns whether to try again:
     /// the source may have made a unique index just now, after changes that are still to come.
-    fn report_refusals(&mut self, source: &Namespace, refusals: Vec<Error>) -> bool {
+    fn report_refusals(
+        &mut self,
+        Inspected { route, tracked, .. }: &Inspected,
+        refusals: Vec<Error>,
+    ) -> Result<bool> {
         if refusals.is_empty() {
-            self.refused_schemas.remove(source);
-            return false;
+            self.refused_schemas.remove(&route.source);
+            return Ok(false);
         }
-        let tries_again = self.ends.has_stream()
-            && refusals.iter().any(|error| error.has_code(code::DUPLICATE_KEY))
-            && !self.refused_schemas.contains(source);
-        refusals.iter().filter(|_| !tries_again).for_each(trace::error);
-        self.refused_schemas.insert(source.clone());
-        tries_again
+        let is_duplicate = |error: &Error| error.has_code(code::DUPLICATE_KEY);
+        let is_first = self.refused_schemas.insert(route.source.clone());
+        if is_first && self.ends.has_stream() && refusals.iter().any(is_duplicate) {
+            return Ok(true);
+        }
+        for error in refusals {
+            trace::error(&error);
+            // A plain copy would fit the source's index, so the target has strayed.
+            if is_duplicate(&error) && route.is_verbatim() && !tracked.has_foreign_documents {
+                let error =
+                    Error::refused(format!("{} has documents that its source lacks", route.target));
+                self.options.ignore(Ignorable::DuplicateKey, error, &mut self.summary)?;
+            }
+        }
+        Ok(false)
     }
 
     fn target_of(

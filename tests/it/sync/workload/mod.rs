@@ -92,6 +92,12 @@ impl Workload<'_> {
             "--create --on-drop follow {checkpoint} {again} {QUICK} -BATCHPOLICY EventCount:{batch} -ORDERED {is_ordered}"
         );
         let line = s.line("S.%,T.%", &flags);
+        s.to.write("log", "");
+        let _log = OnDrop(|| {
+            if std::thread::panicking() {
+                eprintln!("{line}\n{}", s.to.read("log"));
+            }
+        });
         let (started, stop) = (Instant::now(), AtomicBool::new(false));
         std::thread::scope(|scope| {
             let writers = [(); 2].map(|()| {
@@ -122,9 +128,9 @@ impl Workload<'_> {
         *self.faults.entry("lost reply").or_default() += proxy.map_or(0, |it| it.cuts() as u64);
         [self.source, self.target].into_iter().for_each(Deployment::heal);
         let caught_up = s.to.run(&format!("{line} --once 2>>log"));
-        assert_eq!(caught_up.code, Some(0), "{}", s.to.read("log"));
+        assert_eq!(caught_up.code, Some(0));
         let differences = mirror::differences(&source, &target);
-        assert!(differences.is_empty(), "{}\n{}", s.to.read("log"), differences.join("\n"));
+        assert!(differences.is_empty(), "{}", differences.join("\n"));
         s.to.run(&s.line("S.%,T.%", "--create --verify")).prints("");
         [source, target].iter().for_each(|database| block_on(database.drop()).unwrap());
         spent
@@ -140,7 +146,7 @@ impl Workload<'_> {
             if running.has_ended() {
                 // A run that starts during a fault may fail to connect.
                 let code = std::mem::replace(&mut running, start("")).wait().code;
-                assert!(code == Some(3) || !is_followed, "exit {code:?}\n{}", s.to.read("log"));
+                assert!(code == Some(3) || !is_followed, "exit {code:?}");
                 continue;
             }
             let fault = match self.rng.random_range(0..20) {
@@ -178,6 +184,7 @@ impl Workload<'_> {
                 _ => self.target.disturb(&s.to, &mut self.rng),
             };
             *self.faults.entry(fault).or_default() += 1;
+            s.to.sh(&format!("echo '-- {fault}' >> log")).ok();
         }
     }
 

@@ -1,5 +1,12 @@
 //! `sync`, from one real server to another.
 
+mod documents;
+mod migration;
+mod schema;
+mod shards;
+mod takeover;
+mod workload;
+
 use std::collections::HashSet;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -40,6 +47,17 @@ impl Pair<'_> {
 
     pub fn once(&self, mapping: &str, flags: &str) -> Ran {
         self.to.run(&self.line(mapping, &format!("-ONCE {flags}")))
+    }
+
+    pub fn differences(&self) -> Vec<String> {
+        let [from, to] = [&self.from, &self.to].map(|p| p.server.client.database(&p.database));
+        mirror::differences(&from, &to)
+    }
+
+    /// The same collections, options, indexes and bytes.
+    #[track_caller]
+    pub fn assert_mirrored(&self) {
+        assert_eq!(self.differences(), [""; 0]);
     }
 
     /// By the driver's own reading: `Document` compares without regard to the order of fields.

@@ -1,0 +1,193 @@
+//! Options, indexes, views and time series, and collections that are dropped, renamed or newly mapped.
+
+use super::{Pair, pair};
+use crate::support::*;
+
+fn index(p: &Place, collection: &str, index: Document) {
+    p.command(doc! { "createIndexes": collection, "indexes": [index] });
+}
+
+#[test]
+fn a_longer_ttl_is_copied_and_what_the_shorter_took_comes_back() {
+    let s = pair();
+    s.from.fill(3);
+    index(&s.from, "c", doc! { "key": { "at": 1 }, "name": "at", "expireAfterSeconds": 60 });
+    s.once("S.%,T.%", "-CREATE").ok();
+    s.from.command(doc! { "collMod": "c", "index": { "name": "at", "expireAfterSeconds": 6000 } });
+    let difference =
+        format!(r#"{{"collection":"{}.c","index":"at","problem":"different"}}"#, s.to.database);
+    assert_eq!(s.once("S.%,T.%", "-VERIFY --max-lag 0").exits(7).stdout.trim(), difference);
+    // As the shorter TTL would.
+    s.to.delete("c", doc! { "_id": 1 });
+    s.once("S.%,T.%", "").ok();
+    s.assert_mirrored();
+}
+
+#[test]
+fn schema_changes_follow() {
+    let s = pair();
+    if s.from.server.major_version() < 6 {
+        return eprintln!("not tested: server 5.0 has no events for schema changes");
+    }
+    s.from.insert("c", (0..3).map(|n| doc! { "_id": n, "u": n }));
+    index(&s.from, "c", doc! { "key": { "u": 1 }, "name": "u", "unique": true });
+    s.from.command(doc! { "create": "old", "viewOn": "c", "pipeline": [] });
+    let running = s.to.start_until(&s.line("S.%,T.%", "-CREATE"), "following");
+    index(&s.to, "c", doc! { "key": { "own": 1 }, "name": "own" });
+    s.from.command(doc! { "dropIndexes": "c", "index": "u" });
+    s.from.insert("c", [doc! { "_id": 3, "u": 0 }]);
+    index(&s.from, "c", doc! { "key": { "u": -1 }, "name": "down" });
+    s.from.command(
+        doc! { "collMod": "c", "validator": { "u": { "$lt": 9 } }, "validationLevel": "moderate" },
+    );
+    s.from.command(doc! { "create": "empty", "collation": { "locale": "de" } });
+    s.from.command(doc! { "create": "new", "viewOn": "c", "pipeline": [{ "$limit": 1 }] });
+    s.from.command(doc! { "drop": "old" });
+    eventually("only the target's own index differs", || {
+        s.differences().len() == 1 && s.to.index_names("c").contains(&"down".into())
+    });
+    s.to.command(doc! { "dropIndexes": "c", "index": "own" });
+    s.from.command(doc! { "collMod": "c", "validator": {} });
+    s.from.command(doc! { "collMod": "new", "viewOn": "empty", "pipeline": [] });
+    eventually("all is equal", || s.differences().is_empty());
+    running.signal("TERM").ok();
+}
+
+#[test]
+fn a_collection_is_created_whole() {
+    let s = pair();
+    if s.from.server.major_version() >= 6 {
+        s.from.command(doc! { "create": "c", "clusteredIndex": { "key": { "_id": 1 }, "unique": true, "name": "own" } });
+    }
+    s.from.fill(20_000);
+    index(&s.from, "c", doc! { "key": { "a": 1 }, "name": "a" });
+    s.from.command(doc! { "collMod": "c", "validator": { "a": { "$exists": true } } });
+    s.once("S.%,T.%", "-CREATE").ok();
+    s.assert_mirrored();
+}
+
+#[test]
+fn a_view_reads_the_targets_of_its_sources() {
+    let s = pair();
+    s.from.fill(2);
+    let joined = doc! { "$lookup": { "from": "c", "pipeline": [], "as": "all" } };
+    s.from.command(doc! { "create": "v", "viewOn": "c", "pipeline": [joined] });
+    s.once("S.%,T.old_%", "-CREATE").ok();
+    assert_eq!(s.to.stored("old_v"), s.from.stored("v"));
+    s.once("S.%,T.old_%", "-VERIFY").prints("");
+}
+
+#[test]
+fn a_time_series_is_copied_only_by_a_run_that_ends() {
+    let s = pair();
+    s.from.command(doc! { "create": "t", "timeseries": { "timeField": "at", "metaField": "m" } });
+    let reading =
+        |n: i32| doc! { "_id": n, "at": date("2026-01-01T00:00:00Z"), "m": n % 2, "z": 1, "a": n };
+    s.from.insert("t", (0..50).map(reading));
+    s.to.run(&s.line("S.%,T.%", "-CREATE -LSN 0")).ok().says(".t is not followed");
+    s.once("S.%,T.%", "-CREATE").ok().counts(&[("loaded", 50)]);
+    s.once("S.%,T.%", "-CREATE").ok().counts(&[("loaded", 0)]);
+    s.from.insert("t", [reading(50)]);
+    s.once("S.%,T.%", "-VERIFY --max-lag 0").exits(7);
+    s.once("S.%,T.%", "-CREATE --cutover").ok();
+    s.assert_equal("t");
+}
+
+fn stopped_by(change: impl Fn(&Place)) -> Pair<'static> {
+    let s = pair();
+    s.from.fill(3);
+    s.from.insert("other", [doc! { "_id": 0 }]);
+    s.once("S.%,T.%", "-CREATE").ok();
+    s.from.delete("c", doc! { "_id": 0 });
+    change(&s.from);
+    s.from.insert("other", [doc! { "_id": 1 }]);
+    s.once("S.%,T.%", "-CREATE").fails(5, "--on-drop follow");
+    assert_eq!((s.to.count("c"), s.to.count("other")), (2, 1));
+    s
+}
+
+#[test]
+fn a_stopped_run_goes_on_by_following_or_keeping() {
+    let drop_and_return = |p: &Place| {
+        p.command(doc! { "drop": "c" });
+        p.insert("c", [doc! { "_id": 2, "new": true }]);
+    };
+    for s in [stopped_by(drop_and_return), stopped_by(|p| p.rename("c", "d"))] {
+        s.once("S.%,T.%", "-CREATE --on-drop follow").ok().counts(&[("loaded", 0)]);
+        s.assert_mirrored();
+    }
+    let s = stopped_by(drop_and_return);
+    s.once("S.%,T.%", "--on-drop keep").ok().counts(&[("loaded", 0)]).says("is kept");
+    assert_eq!(s.to.stored("c"), [doc! { "_id": 1 }, doc! { "_id": 2, "new": true }]);
+    s.assert_equal("other");
+}
+
+#[test]
+fn a_rename_into_the_mapping_loads_that_one_collection() {
+    let s = pair();
+    s.from.fill(5);
+    let out = |limit: i32| {
+        s.from.command(doc! { "aggregate": "c", "pipeline": [{ "$limit": limit }, { "$out": "top" }], "cursor": {} })
+    };
+    s.once("S.%,T.%", "-CREATE").ok();
+    out(3);
+    s.once("S.%,T.%", "-CREATE").ok().counts(&[("loaded", 3)]);
+    out(2);
+    s.once("S.%,T.%", "-CREATE").fails(5, "replaced by a rename");
+    s.once("S.%,T.%", "-CREATE --on-drop follow").ok().counts(&[("loaded", 2)]);
+    s.assert_mirrored();
+}
+
+#[test]
+fn a_target_that_is_dropped_under_the_run_is_loaded_again() {
+    let s = pair();
+    s.from.fill(3);
+    s.from.insert("quiet", [doc! {}]);
+    let running = s.to.start_until(&s.line("S.%,T.%", "-CREATE"), "following");
+    s.to.command(doc! { "drop": "quiet" });
+    eventually("a target with no changes is back", || s.to.count("quiet") == 1);
+    if s.to.server.major_version() >= 6 {
+        s.to.command(doc! { "drop": "c" });
+    }
+    s.from.insert("c", [doc! { "_id": 3 }]);
+    eventually("it is whole", || s.to.count("c") == 4);
+    running.signal("TERM").ok();
+}
+
+#[test]
+fn kept_pairs_go_on_when_the_mapping_changes() {
+    for checkpoint in ["", "-CHECKPOINT k", "-CHECKPOINTCOLLECTION T.checkpoints"] {
+        let s = pair();
+        let once =
+            |mapping, flags: &str| s.once(mapping, &format!("-CREATE {checkpoint} {flags}")).ok();
+        for name in ["a", "b", "c"] {
+            s.from.insert(name, (0..4).map(|id| doc! { "_id": id }));
+        }
+        let delete_everywhere =
+            |id| ["a", "b", "c"].map(|name| s.from.delete(name, doc! { "_id": id }));
+        once("S.a,T.a", "").counts(&[("loaded", 4)]);
+        delete_everywhere(0);
+        once("S.a,T.a;S.b,T.b", "").counts(&[("loaded", 3), ("events", 1)]);
+        delete_everywhere(1);
+        once("S.%,T.%", "-EXCLUDE S.b").counts(&[("loaded", 2), ("events", 1)]);
+        assert_eq!(s.to.count("b"), 3);
+        once("S.%,T.%", "").counts(&[("loaded", 2), ("events", 0)]);
+        s.assert_mirrored();
+    }
+}
+
+#[test]
+fn a_repeat_from_a_standalone_server_must_say_what_it_means() {
+    let s = Pair { from: Place::on(standalone()), to: place() };
+    s.from.fill(3);
+    s.once("S.c,T.c", "-CREATE").ok();
+    s.from.delete("c", doc! { "_id": 0 });
+    s.from.update("c", doc! { "_id": 1 }, doc! { "$set": { "a": 1 } });
+    for flags in ["", "-UPSERT"] {
+        s.once("S.c,T.c", flags).fails(2, "--merge");
+    }
+    s.once("S.c,T.c", "--merge").ok();
+    assert_eq!(s.to.stored("c"), [doc! { "_id": 0 }, doc! { "_id": 1, "a": 1 }, doc! { "_id": 2 }]);
+    s.once("S.c,T.c", "-RELOAD --cutover").ok();
+    s.assert_mirrored();
+}
