@@ -9,6 +9,7 @@ import adapter
 import bulk
 import chart
 import link
+import replica
 import sinks
 import streams
 from harness import Bench
@@ -26,7 +27,9 @@ GROUPS = {
     "formats": bulk.formats,
     "memory": bulk.memory,
     "watch": streams.watch,
-    "sync": streams.sync,
+    "sync": replica.sync,
+    "many": replica.many,
+    "verify": replica.verify,
     "ingest": sinks.ingest,
     "load": sinks.load,
     "link": link.link,

@@ -1,8 +1,7 @@
-"""watch and sync."""
+"""watch."""
 
 import http.server
 import os
-import random
 import shlex
 import statistics
 import subprocess
@@ -12,12 +11,10 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import orjson
-import pymongo
 
-from harness import Bench, Contender, digest
+from harness import Bench, Contender
 
 PEER = f"{sys.executable} {Path(__file__).parent}/stream_peer.py"
 
@@ -106,95 +103,3 @@ def watch(bench: Bench) -> None:
     bench.run(f"mongopipe watch -C live -LSN 10 -CHECKPOINT {checkpoint}.idle")
     used = sum(os.times()[2:4]) - sum(before[2:4])
     print(f"  idle for 10 s, start-up included: {used * 10:.2f}% of a core")
-
-
-def sync(bench: Bench) -> None:
-    bench.load("orders")
-    with bench.second_server() as target:
-        ours = f"mongopipe sync -FROM {bench.uri} -H {target.uri} -CREATE -CHECKPOINTCOLLECTION bench.checkpoints"
-
-        def clear() -> None:
-            for name in ["checkpoints", "orders", "mixed"]:
-                target.empty(name)
-
-        pipe = f"mongodump --quiet {bench.uri} -c orders --archive | mongorestore --quiet {target.uri} --archive"
-        bench.compare(
-            "Copying 300,000 orders",
-            [
-                Contender(
-                    "mongopipe sync -ONCE",
-                    f"{ours} -ONCE -COLLECTIONS bench.orders,bench.orders",
-                    lambda: target.stored("orders"),
-                ),
-                Contender("mongodump | mongorestore", pipe, lambda: target.stored("orders"), goal=2),
-                Contender(
-                    "floor: mongopipe import of raw BSON",
-                    f"mongopipe import -H {target.uri} -C orders {bench.dump('orders')}",
-                ),
-            ],
-            before=clear,
-            runs=3,
-        )
-        base = bench.sample("orders", 100_000)
-        bench.empty("mixed")
-        bench.run(f"mongopipe import -C mixed {base}")
-        start, count = now(bench), 50_000
-        write_mixed_changes(bench, count)
-
-        def reset() -> None:
-            clear()
-            target.run(f"mongopipe import -H {target.uri} -C mixed {base}")
-            target.client.admin.command("fsync")
-
-        def same() -> object:
-            assert target.stored("mixed") == bench.stored("mixed")
-            return digest([])
-
-        bench.compare(
-            "A backlog of 50,000 mixed changes",
-            [
-                Contender(
-                    "mongopipe sync, exactly once",
-                    f"{ours} -ONCE -CHANGESONLY -START {start} -COLLECTIONS bench.mixed,bench.mixed",
-                    same,
-                ),
-                Contender(
-                    "pymongo watch + bulk_write",
-                    f"{PEER} apply {bench.uri} mixed {start} {count} {target.uri}",
-                    same,
-                    goal=2,
-                ),
-                Contender(
-                    "the same, unordered (unsafe)",
-                    f"{PEER} unordered {bench.uri} mixed {start} {count} {target.uri}",
-                    same,
-                ),
-            ],
-            before=reset,
-            runs=1,
-        )
-        bench.empty("live")
-        bench.db.create_collection("live")
-        with running(f"{ours} -COLLECTIONS bench.live,bench.live", "following"), target.db.live.watch() as copies:
-            # Five documents in each of 200 writes a second, timed to the last of them.
-            arrivals = (event["fullDocument"]["n"] for event in copies if event["fullDocument"]["i"] == 4)
-            lags = delays(lambda n: bench.db.live.insert_many({"n": n, "i": i} for i in range(5)), arrivals, 2000, 200)
-            print(f"  from write to copy, at 1,000 changes a second: {spread(lags)}")
-
-
-def write_mixed_changes(bench: Bench, count: int) -> None:
-    """Four in ten are inserts, four updates, one a replacement and one a delete."""
-    rng = random.Random(1)
-    orders = list(bench.db.mixed.find(limit=count))
-    changes: list[Any] = []
-    for number, order in enumerate(orders):
-        key = {"_id": order["_id"]}
-        choices = [
-            pymongo.InsertOne({**order, "_id": number}),
-            pymongo.UpdateOne(key, {"$set": {"no": -1 - number, "customer.name": "changed"}}),
-            pymongo.ReplaceOne(key, {**order, "note": "replaced"}),
-            pymongo.DeleteOne(key),
-        ]
-        changes += rng.choices(choices, [4, 4, 1, 1])
-    bench.db.mixed.with_options(write_concern=pymongo.WriteConcern(1)).bulk_write(changes)
-    bench.client.admin.command("fsync")
