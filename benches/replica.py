@@ -159,7 +159,7 @@ def many(bench: Bench) -> None:
 
 
 def verify(bench: Bench) -> None:
-    """MONGOPIPE_BASELINE names a build of release 0.1.0, to be timed beside this one."""
+    """MONGOPIPE_BASELINE names an earlier build, which looks each document up, to be timed beside this one."""
     bench.load("orders")
     bench.load("rows")
     with bench.second_server() as target:
@@ -168,5 +168,5 @@ def verify(bench: Bench) -> None:
         target.client.admin.command("fsync")
         contenders = [Contender("mongopipe sync -VERIFY", f"mongopipe {flags} -VERIFY")]
         if baseline := os.environ.get("MONGOPIPE_BASELINE"):
-            contenders.append(Contender("mongopipe 0.1.0", f"{baseline} {flags} -VERIFY", goal=3))
+            contenders.append(Contender("the earlier build", f"{baseline} {flags} -VERIFY", goal=3))
         bench.compare("Verifying 300,000 orders and 500,000 rows", contenders)

@@ -1,10 +1,11 @@
 //! The start of a run: taking the checkpoint over, and holding it against the command line and the servers.
 
 use super::ends::Catalog;
-use super::options::{CheckpointPlace, Ignorable, Start};
+use super::mapping::Mapping;
+use super::options::{CheckpointPlace, Ignorable, OnDrop, Start};
 use super::route::Route;
 use super::side::Side;
-use super::state::{Load, Setup, Standing, State, Tracked};
+use super::state::{Chore, Load, Setup, Standing, State, Tracked};
 use super::status::Phase;
 use super::target::prepare::{self, Request, is_instance};
 use super::target::view;
@@ -26,12 +27,17 @@ impl Replica<'_> {
         // Taken before anything is listed or read, so that there is no gap.
         let present = self.ends.present().await?;
         let sources = self.ends.source_catalog().await?;
-        let earlier = match saved {
-            Some(state) => {
+        let is_untouched =
+            |it: &Tracked| it.target_uuid.is_none() && it.load == Some(Load::default());
+        let has_begun =
+            |state: &State| !state.has_loads() || !state.collections.values().all(is_untouched);
+        let earlier = match saved.filter(has_begun) {
+            Some(state) if !self.is_reloading() => {
                 self.state = state;
                 Some(self.go_on(&sources, present).await?)
             }
-            None => {
+            replaced => {
+                self.clear_up_after(replaced.unwrap_or_default(), &sources).await?;
                 self.begin_afresh(present)?;
                 None
             }
@@ -78,7 +84,7 @@ impl Replica<'_> {
         }
     }
 
-    /// Makes the checkpoint this run's, and ends what earlier ones have left running. Gives the state to go on from.
+    /// Makes the checkpoint this run's, and ends what earlier ones have left running. Gives its state.
     async fn take_over(&mut self) -> Result<Option<State>> {
         let (target, setup) = (&self.ends.target, self.setup());
         // A transaction of theirs may hold the checkpoint itself.
@@ -105,19 +111,46 @@ impl Replica<'_> {
             };
             self.store.inherit(is_default, shares_a_pair).await?;
         }
-        let reloads = self.options.start == Start::Reload && !self.has_saved;
-        let saved: Option<State> =
-            if reloads { self.store.claim_to_replace().await? } else { self.store.claim().await? };
+        let saved: Option<State> = if self.is_reloading() {
+            self.store.claim_to_replace().await?
+        } else {
+            self.store.claim().await?
+        };
         trace::info(format_args!("took over the checkpoint"));
         let Some(state) = saved else { return Ok(None) };
         reserved::end(target, &state.sessions).await?;
         if !state.sessions.is_empty() && self.writer.claim.is_none() {
             self.await_majority(&state).await?;
         }
-        let is_untouched =
-            |it: &Tracked| it.target_uuid.is_none() && it.load == Some(Load::default());
-        let has_done_nothing = state.has_loads() && state.collections.values().all(is_untouched);
-        Ok(Some(state).filter(|_| !reloads && !has_done_nothing))
+        Ok(Some(state))
+    }
+
+    fn is_reloading(&self) -> bool {
+        self.options.start == Start::Reload && !self.has_saved
+    }
+
+    /// A reload skips the events since the checkpoint, so it drops here what they would have dropped.
+    async fn clear_up_after(&self, replaced: State, sources: &Catalog) -> Result<()> {
+        let follows = self.options.on_drop == OnDrop::Follow;
+        if let Some(chore) = replaced.chore.filter(|_| follows) {
+            self.perform(&chore).await?;
+        }
+        for (source, tracked) in replaced.collections {
+            let target = |mapping: &Mapping| mapping.destination(&source).map(|to| to.target);
+            let earlier = replaced.setup.as_ref().and_then(|setup| target(&setup.mapping));
+            let Some(target) =
+                target(&self.options.mapping).filter(|it| Some(it) == earlier.as_ref())
+            else {
+                continue;
+            };
+            let found = sources.get(&source);
+            if tracked.standing == Standing::View && !found.is_some_and(Collection::is_view) {
+                view::copy(self.ends, &self.writer, &self.ends.known_route(&source)?, None).await?;
+            } else if tracked.is_copied() && follows && found.is_none_or(Collection::is_view) {
+                self.perform(&Chore::Drop { target, uuid: tracked.target_uuid }).await?;
+            }
+        }
+        Ok(())
     }
 
     /// What an earlier run wrote without an answer could still be rolled back after this one has seen
@@ -306,7 +339,7 @@ impl Replica<'_> {
             });
             let standing = self.state.collections.get(source).map(|tracked| tracked.standing);
             if collection.is_time_series() {
-                self.take_in_time_series(source, collection);
+                self.take_in_time_series(source, collection, present);
             } else if standing == Some(Standing::Paused)
                 || (standing.is_none() && !(was_mapped && present.is_some()))
             {
@@ -315,6 +348,12 @@ impl Replica<'_> {
                     present.filter(|_| earlier.is_some() && !options.changes_only);
             }
             routes.push(route);
+        }
+        for (source, _) in sources.iter().filter(|(_, it)| it.is_view() && options.creates) {
+            if self.ends.route(source)?.is_some() {
+                let view = || Tracked { standing: Standing::View, ..Tracked::default() };
+                self.state.collections.entry(source.clone()).or_insert_with(view);
+            }
         }
         if routes.is_empty() && !self.has_saved {
             trace::warn("so far no collection matches -COLLECTIONS");
@@ -326,16 +365,13 @@ impl Replica<'_> {
     }
 
     fn take_in(&mut self, source: &Namespace, collection: &Collection, standing: Standing) {
-        let (options, tracked) = (self.options, self.state.tracked(source));
+        let (options, reloads) = (self.options, self.is_reloading());
+        let tracked = self.state.tracked(source);
         tracked.standing = standing;
         match options.start {
             _ if options.changes_only => return,
-            Start::Reload if !self.has_saved => tracked.load = Some(Load::mirror()),
-            _ if tracked.target_uuid.is_some()
-                || standing == Standing::TimeSeries && tracked.load.is_some() =>
-            {
-                tracked.load_again()
-            }
+            _ if reloads => tracked.load = Some(Load::mirror()),
+            _ if tracked.target_uuid.is_some() => tracked.load_again(),
             start => {
                 tracked.load = Some(Load { overwrites: start == Start::Merge, ..Load::default() })
             }
@@ -343,7 +379,12 @@ impl Replica<'_> {
         tracked.source_uuid = collection.uuid_text();
     }
 
-    fn take_in_time_series(&mut self, source: &Namespace, collection: &Collection) {
+    fn take_in_time_series(
+        &mut self,
+        source: &Namespace,
+        collection: &Collection,
+        present: Option<ClusterTime>,
+    ) {
         let standing = self.state.collections.get(source).map(|tracked| tracked.standing);
         if self.has_saved || standing == Some(Standing::Followed) {
             return;
@@ -357,6 +398,8 @@ impl Replica<'_> {
             return warn_of_time_series(source);
         }
         self.take_in(source, collection, Standing::TimeSeries);
+        // It is copied as it is now, so the drop of an earlier one of its name no longer matters.
+        self.state.tracked(source).since = present;
         // A time series has no UUID of its own, so only its record says that the target is this sync's.
         if standing == Some(Standing::TimeSeries) && self.options.start != Start::Reload {
             self.state.tracked(source).load_again();

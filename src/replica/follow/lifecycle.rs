@@ -242,34 +242,29 @@ impl Replica<'_> {
     /// Does what the state says is still to be done to the target.
     pub(in crate::replica) async fn do_chore(&mut self) -> Result<()> {
         let Some(chore) = self.state.chore.clone() else { return Ok(()) };
-        let (Chore::Drop { target, uuid } | Chore::Rename { target, uuid, .. }) = &chore;
-        if let Some(found) =
-            self.ends.describe_target(target).await?.filter(|found| is_instance(found, uuid))
-        {
-            let (session, guard) =
-                (&mut Session::for_writing(&self.ends.target).await?, self.ends.uuid_guard(&found));
-            match &chore {
-                Chore::Drop { .. } => {
-                    self.writer
-                        .outside_transaction(
-                            &[target],
-                            catalog::drop_guarded(session, target, &guard),
-                        )
-                        .await?;
-                    trace::note(format_args!("dropped {target}, as its source was"));
-                }
-                Chore::Rename { to, .. } => {
-                    self.writer
-                        .outside_transaction(
-                            &[target, to],
-                            catalog::rename(session, target, to, &guard),
-                        )
-                        .await?;
-                    trace::note(format_args!("renamed {target} to {to}, as its source was"));
-                }
-            }
-        }
+        self.perform(&chore).await?;
         self.state.chore = None;
         self.save().await
+    }
+
+    pub(in crate::replica) async fn perform(&self, chore: &Chore) -> Result<()> {
+        let (Chore::Drop { target, uuid } | Chore::Rename { target, uuid, .. }) = chore;
+        let found = self.ends.describe_target(target).await?;
+        let Some(found) = found.filter(|found| is_instance(found, uuid)) else { return Ok(()) };
+        let guard = self.ends.uuid_guard(&found);
+        let session = &mut Session::for_writing(&self.ends.target).await?;
+        match chore {
+            Chore::Drop { .. } => {
+                let work = catalog::drop_guarded(session, target, &guard);
+                self.writer.outside_transaction(&[target], work).await?;
+                trace::note(format_args!("dropped {target}, since its source has gone"));
+            }
+            Chore::Rename { to, .. } => {
+                let work = catalog::rename(session, target, to, &guard);
+                self.writer.outside_transaction(&[target, to], work).await?;
+                trace::note(format_args!("renamed {target} to {to}, as its source was"));
+            }
+        }
+        Ok(())
     }
 }

@@ -18,10 +18,12 @@ use replay::{Change, What};
 use super::Replica;
 use super::ends::Ends;
 use super::status::Phase;
-use crate::error::Result;
+use crate::checkpoint::Store;
+use crate::error::{Kind, Result};
 use crate::format::raw::{self, Value};
 use crate::mongo::changes::{self, ClusterTime, Position};
 use crate::mongo::merged_changes::{Event, Events};
+use crate::mongo::{Namespace, classify};
 use crate::runtime::throttle::Throttle;
 use crate::runtime::{metrics, signal, trace};
 
@@ -67,13 +69,16 @@ impl Replica<'_> {
         trace::note(format_args!("following changes from {}", time.instant()));
         let take = async |events| self.take(&mut follower, events).await;
         match changes::forward(async || stream.next().await, take).await {
-            Err(error) if follower.is_writing => Err(error),
             Ok(()) => self.save_at_rest().await,
-            Err(error) if error.kind == crate::error::Kind::Interrupted => {
+            Err(error) if follower.is_writing || error.is_in_doubt() => Err(error),
+            Err(error) if error.kind == Kind::Interrupted => {
                 self.save_at_rest().await.and(Err(error))
             }
-            // The first failure is the one to report.
-            Err(error) => Err(self.save_at_rest().await.map_or(error.clone(), |()| error)),
+            Err(error) if classify::can_resume(&error) || super::is_start_over(&error) => {
+                Err(error)
+            }
+            // The next run then meets the same event in the same state. This error is the one to report.
+            Err(error) => self.save_at_rest().await.or(Ok(())).and(Err(error)),
         }
     }
 
@@ -90,7 +95,7 @@ impl Replica<'_> {
             };
             let count = self.apply(follower, cut).await?;
             if let Some(last) = follower.queue.first(count).last() {
-                (follower.applied, follower.last_change) = (last.time, Instant::now());
+                follower.applied = last.time;
                 metrics::set_current_as_of(last.time.instant());
             }
             follower.queue.remove(count);
@@ -125,8 +130,8 @@ impl Replica<'_> {
     async fn save_position(&mut self) -> Result<()> {
         self.state.written_until = None;
         match &self.store {
-            crate::checkpoint::Store::File(_) => self.save().await,
-            crate::checkpoint::Store::Collection(checkpoint) => {
+            Store::File(_) => self.save().await,
+            Store::Collection(checkpoint) => {
                 checkpoint.patch(&serde_json::json!({ "position": self.state.position })).await
             }
         }
@@ -152,11 +157,11 @@ impl Replica<'_> {
         {
             follower.indexes_due_at = self.ends.now().await?;
         }
-        self.gauge.update(|status| status.phase = Phase::Following);
+        self.show(Some(Phase::Following));
         Ok(())
     }
 
-    /// Applies the first events of the queue, and returns how many. That is none if it must be tried with fewer.
+    /// Applies the events of `cut`, or fewer if their documents are large, and returns how many.
     async fn apply(&mut self, follower: &mut Follower, cut: Cut) -> Result<usize> {
         let (mut count, mut is_whole) = match cut {
             Cut::Barrier => (1, true),
@@ -165,7 +170,7 @@ impl Replica<'_> {
         };
         if cut == Cut::Barrier {
             for event in follower.queue.first(1) {
-                // A target that is left must not be taken for one that is ahead.
+                // After a kill, no change from before it is then applied again.
                 self.save_position().await?;
                 self.pass_barrier(event).await?;
             }
@@ -196,13 +201,19 @@ impl Replica<'_> {
                 _ => (count, is_whole) = (count / 2, false),
             }
         };
+        // Saving for these would never end where the stream also covers the checkpoint collection.
+        if batch.changes == 0 {
+            self.save_changes().await?;
+            self.state.position = Some(last.position.clone());
+            return Ok(count);
+        }
         if !is_whole {
             self.note_split(&batch, last.time);
         }
         follower.throttle.admit(batch.changes as u64).await?;
         follower.is_writing = true;
         self.commit(&batch, twins, last.time, last.position.clone()).await?;
-        follower.is_writing = false;
+        (follower.is_writing, follower.last_change) = (false, Instant::now());
         follower.limit =
             (follower.limit + follower.limit / 8 + 1).min(self.options.batch_events as usize);
         self.summary.events += batch.changes as u64;
@@ -283,14 +294,11 @@ impl Replica<'_> {
 }
 
 /// The sources that a batch changes documents of, by the bytes of their `ns`.
-type Sources<'e> = HashMap<&'e [u8], crate::mongo::Namespace>;
+type Sources<'e> = HashMap<&'e [u8], Namespace>;
 
 impl Ends<'_> {
     /// The first mapped collection that the source has changed after `start`.
-    pub async fn first_change_after(
-        &self,
-        start: ClusterTime,
-    ) -> Result<Option<crate::mongo::Namespace>> {
+    pub async fn first_change_after(&self, start: ClusterTime) -> Result<Option<Namespace>> {
         let mut stream = self.open_stream(Position::At(start.next())).await?;
         let present = self.now().await?;
         loop {

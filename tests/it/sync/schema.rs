@@ -191,3 +191,22 @@ fn a_repeat_from_a_standalone_server_must_say_what_it_means() {
     s.once("S.c,T.c", "-RELOAD --cutover").ok();
     s.assert_mirrored();
 }
+
+#[test]
+fn a_reload_drops_what_the_skipped_events_would_have() {
+    let s = pair();
+    s.from.fill(1);
+    s.from.insert("gone", [doc! {}]);
+    s.from.command(doc! { "create": "view", "viewOn": "c", "pipeline": [] });
+    s.once("S.%,T.%", "-CREATE").ok();
+    ["gone", "view"].into_iter().for_each(|name| drop(s.from.command(doc! { "drop": name })));
+    s.once("S.%,T.%", "-CREATE -RELOAD --on-drop follow").ok();
+    s.assert_mirrored();
+}
+
+#[test]
+fn its_own_checkpoints_do_not_keep_a_run_busy() {
+    let p = place();
+    p.fill(1);
+    p.run("sync -FROM $MONGOPIPE_URI -COLLECTIONS $DB.c%,$DB.d% -CREATE -CHECKPOINTCOLLECTION $DB.k -LSN 1.5").ok();
+}

@@ -167,8 +167,7 @@ impl Writer {
             doc! { "update": collection, "updates": [{ "q": { "_id": &id }, "u": change, "upsert": upsert }] }
         };
         let (kind, command) = match self.below(100) {
-            0 => return self.change_schema(),
-            1..8 if self.has_transactions => return self.rotate_unique_values(),
+            0..8 if self.has_transactions => return self.rotate_unique_values(),
             8..16 => return self.change_shard_key(),
             _ if collection == "capped" => {
                 let fresh = self.rng.random::<i64>();
@@ -230,7 +229,7 @@ impl Writer {
         self.count("shard key change", moved.is_ok_and(|it| it.modified_count == 1));
     }
 
-    fn change_schema(&mut self) {
+    pub fn change_schema(&mut self) {
         let (one, other) = (self.pick(&TRANSIENT), self.pick(&TRANSIENT));
         let any = self.pick(&[one, "plain", "folded", "clustered"]);
         let full = |name: &str| format!("{}.{name}", self.database.name());

@@ -121,8 +121,8 @@ impl Deployment {
         let others = || self.servers.iter().filter(|server| server.port != primary.port);
         let replicate = |mode: &str| {
             for server in others() {
-                let _ =
-                    server.admin(doc! { "configureFailPoint": "stopReplProducer", "mode": mode });
+                let set = doc! { "configureFailPoint": "stopReplProducer", "mode": mode };
+                eventually("the fail point is set", || server.admin(set.clone()).is_ok());
             }
         };
         let process = primary.process_id();

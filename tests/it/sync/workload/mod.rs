@@ -100,13 +100,19 @@ impl Workload<'_> {
         });
         let (started, stop) = (Instant::now(), AtomicBool::new(false));
         std::thread::scope(|scope| {
-            let writers = [(); 2].map(|()| {
+            // A schema change can wait for long, so it has a writer of its own.
+            let writers = [false, false, true].map(|changes_schema| {
                 let mut writer =
                     changes::Writer::new(source.clone(), is_followed, self.rng.random());
                 let stop = &stop;
                 scope.spawn(move || {
                     while !stop.load(Ordering::Relaxed) {
-                        writer.change();
+                        if changes_schema {
+                            writer.change_schema();
+                            pause(100);
+                        } else {
+                            writer.change();
+                        }
                     }
                     writer.counts
                 })
