@@ -85,7 +85,7 @@ struct WhatFlags {
     /// Forget the checkpoint, and make the targets equal to their sources afresh
     #[arg(long)]
     reload: bool,
-    /// Copy a standalone source again: overwrite, and keep what it has deleted
+    /// Where a source must be copied again, as a standalone one: overwrite, and delete nothing
     #[arg(long, conflicts_with_all = ["reload", "changes_only"])]
     merge: bool,
     /// Stop after this long without a change; 0 stops once caught up

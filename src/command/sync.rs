@@ -26,7 +26,7 @@ pub async fn run(options: SyncOptions) -> Result<()> {
         Task::Verify => {
             let usual = if ends.source.is_router() { USUAL_LAG_WITH_SHARDS } else { USUAL_LAG };
             let patience = options.max_lag.or(ends.has_stream().then_some(usual));
-            verify::run(&ends, patience.unwrap_or_default()).await.map(drop)
+            verify::run(&ends, patience.unwrap_or_default()).await.map(verify::Verified::announce)
         }
     }
 }
@@ -108,7 +108,7 @@ async fn cut_over(ends: &Ends<'_>) -> Result<()> {
         )
         .then("Stop its writers, and run this again"));
     }
-    verified?;
+    verified?.announce();
     trace::note(
         "the target equals the source, which was not written to meanwhile; it is safe to switch",
     );

@@ -88,7 +88,7 @@ impl<'a> Ends<'a> {
                 )))
             }
             Some(to) if self.is_checkpoint(&to.target) => Err(Error::usage(format!(
-                "{source} would be copied into the checkpoint collection"
+                "{source} would be copied into the checkpoint collection; leave it out with -EXCLUDE"
             ))),
             to => Ok(to.map(|to| Route::new(source, to, self.options))),
         }

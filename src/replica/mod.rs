@@ -1,6 +1,6 @@
 //! A replica: copies of collections that are kept current.
 //!
-//! A run takes the checkpoint over (`resume`), copies what is not there yet (`load`), and then
+//! A run takes the checkpoint over (`takeover`, `resume`), copies what is not there yet (`load`), and then
 //! reads the stream from before the copy began (`follow`). For each batch of events it works out
 //! what the documents now are, and writes those that the target has otherwise (`target`). Where the
 //! events cannot tell, or the target may be ahead of them, the documents are read from a snapshot of
@@ -17,7 +17,9 @@ mod route;
 mod side;
 mod state;
 pub mod status;
+mod takeover;
 mod target;
+mod time_series;
 pub mod verify;
 
 use std::collections::{HashMap, HashSet};
@@ -169,6 +171,8 @@ impl<'a> Replica<'a> {
         match self.state.position.clone() {
             Some(position) => self.follow(position).await,
             None => {
+                self.take_in_time_series().await?;
+                self.load().await?;
                 self.settle(None).await?;
                 self.build_indexes().await?;
                 self.check_targets().await?;

@@ -38,7 +38,7 @@ pub enum Start {
     Resume,
     /// Make them equal to their sources afresh.
     Reload,
-    /// Copy a standalone source over them again, and delete nothing.
+    /// Where they must be compared afresh, overwrite, and delete nothing.
     Merge,
 }
 
@@ -98,7 +98,7 @@ impl Ignorable {
         let remedy = match self {
             Self::TableNotFound => "-CREATE makes it",
             _ if error.has_code(code::DUPLICATE_KEY) => {
-                "Two documents share a key. If the source has no such unique index, drop it in the target"
+                "Two documents share a key. If it is that of a unique index which the source lacks, drop the index"
             }
             _ if error.cause::<OnTwoShards>().is_some() => {
                 "Give one of them another _id at the source"

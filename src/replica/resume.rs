@@ -1,24 +1,21 @@
-//! The start of a run: taking the checkpoint over, and holding it against the command line and the servers.
+//! The start of a run: holding the checkpoint against the command line and the servers.
 
+use super::Replica;
 use super::ends::Catalog;
 use super::mapping::Mapping;
-use super::options::{CheckpointPlace, Ignorable, OnDrop, Start};
-use super::route::Route;
+use super::options::{Ignorable, OnDrop, Start};
 use super::side::Side;
-use super::state::{Chore, Load, Setup, Standing, State, Tracked};
+use super::state::{Chore, Load, Setup, Standing, State, Tracked, deferred_source};
 use super::status::Phase;
-use super::target::prepare::{self, Request, is_instance};
+use super::target::prepare::{self, Request};
 use super::target::view;
-use super::{Replica, start_over};
+use super::time_series::warn_of_time_series;
 use crate::checkpoint::Identity;
 use crate::error::{Error, Result};
-use crate::format::raw;
 use crate::mongo::Namespace;
-use crate::mongo::catalog::{self, Collection};
+use crate::mongo::catalog::Collection;
 use crate::mongo::changes::{ClusterTime, Position};
-use crate::mongo::key::any_of;
-use crate::mongo::session::{Session, reserved};
-use crate::mongo::write::{Order, Statement, Writer, deletion};
+use crate::mongo::session::reserved;
 use crate::runtime::{metrics, trace};
 
 impl Replica<'_> {
@@ -60,15 +57,13 @@ impl Replica<'_> {
         self.do_chore().await?;
         self.repair_after_earlier_runs().await?;
         self.targets.clear();
-        let is_written = |it: &Tracked| {
-            it.standing == Standing::Followed || (it.is_copied() && it.load.is_some())
-        };
+        let is_written = |it: &Tracked| it.standing == Standing::Followed;
         self.copy_views(&sources).await?;
         self.prepare(self.state.names_where(is_written).into_iter().map(Request::of).collect())
             .await
     }
 
-    fn setup(&self) -> Setup {
+    pub(super) fn setup(&self) -> Setup {
         let digest = |bytes: &[u8]| {
             if bytes.is_empty() {
                 String::new()
@@ -84,48 +79,7 @@ impl Replica<'_> {
         }
     }
 
-    /// Makes the checkpoint this run's, and ends what earlier ones have left running. Gives its state.
-    async fn take_over(&mut self) -> Result<Option<State>> {
-        let (target, setup) = (&self.ends.target, self.setup());
-        // A transaction of theirs may hold the checkpoint itself.
-        let holders = match self.has_saved {
-            true => self.state.sessions.clone(),
-            false => self.store.peek::<State>().await?.map_or_default(|state| state.sessions),
-        };
-        reserved::end(target, &holders).await?;
-        if !self.has_saved {
-            let is_default = matches!(self.options.checkpoint, CheckpointPlace::Default);
-            let shares_a_pair = |state: &State| {
-                let Some(earlier) =
-                    state.setup.as_ref().filter(|it| !is_default || it.hosts == setup.hosts)
-                else {
-                    return false;
-                };
-                let target =
-                    |setup: &Setup, source| setup.mapping.destination(source).map(|to| to.target);
-                let mut copied =
-                    state.collections.iter().filter(|(_, tracked)| tracked.is_copied());
-                copied.any(|(source, _)| {
-                    target(earlier, source).is_some_and(|it| Some(it) == target(&setup, source))
-                })
-            };
-            self.store.inherit(is_default, shares_a_pair).await?;
-        }
-        let saved: Option<State> = if self.is_reloading() {
-            self.store.claim_to_replace().await?
-        } else {
-            self.store.claim().await?
-        };
-        trace::info(format_args!("took over the checkpoint"));
-        let Some(state) = saved else { return Ok(None) };
-        reserved::end(target, &state.sessions).await?;
-        if !state.sessions.is_empty() && self.writer.claim.is_none() {
-            self.await_majority(&state).await?;
-        }
-        Ok(Some(state))
-    }
-
-    fn is_reloading(&self) -> bool {
+    pub(super) fn is_reloading(&self) -> bool {
         self.options.start == Start::Reload && !self.has_saved
     }
 
@@ -153,25 +107,6 @@ impl Replica<'_> {
         Ok(())
     }
 
-    /// What an earlier run wrote without an answer could still be rolled back after this one has seen
-    /// it. Even a write that changes nothing waits until a majority has all that came before it.
-    async fn await_majority(&self, state: &State) -> Result<()> {
-        let Some(to) =
-            state.collections.keys().find_map(|source| self.options.mapping.destination(source))
-        else {
-            return Ok(());
-        };
-        let none = any_of("_id", &[]);
-        let statement =
-            deletion(|out| raw::elements(&none).for_each(|(key, test)| raw::put(out, key, test)));
-        let session = &mut Session::for_writing(&self.ends.target).await?;
-        let mut writer = Writer { session, namespace: &to.target, order: Order::Any };
-        super::target::schema::unless_unfit(
-            writer.write_again_if_lost(Statement::DeleteMany, &[&statement]).await,
-        )
-        .map(drop)
-    }
-
     fn begin_afresh(&mut self, present: Option<ClusterTime>) -> Result<()> {
         if self.options.changes_only && self.options.changes_from.is_none() {
             return Err(Error::usage("-CHANGESONLY needs a checkpoint to go on from, or -START"));
@@ -197,6 +132,12 @@ impl Replica<'_> {
             )
             .then("Give the same ones, or -RELOAD to make the targets fit these"));
         }
+        // A time series is loaded from its start, and only once the stream has caught up.
+        for tracked in
+            self.state.collections.values_mut().filter(|it| it.standing == Standing::TimeSeries)
+        {
+            tracked.load = None;
+        }
         if let Some(time) = self.state.written_until.take() {
             let followed = self.state.names_where(|it| it.standing == Standing::Followed);
             followed.iter().for_each(|source| self.state.mark_ahead(source, Some(time)));
@@ -215,9 +156,9 @@ impl Replica<'_> {
                 Some(_) => self.forget(&source),
                 None if setup.mapping.destination(&source).is_none() => self.pause(&source),
                 None if earlier.filter != setup.filter
-                    && self.state.tracked(&source).is_copied() =>
+                    && self.state.tracked(&source).standing == Standing::Followed =>
                 {
-                    self.state.tracked(&source).load_again()
+                    self.compare_afresh(&source)?
                 }
                 None => {}
             }
@@ -226,7 +167,8 @@ impl Replica<'_> {
             && self.state.deferred.is_empty()
             && self.state.sessions.is_empty();
         let had_stream = self.state.position.is_some();
-        if !self.has_saved && ((has_ended && !had_stream) || had_stream != present.is_some()) {
+        let repeats = !had_stream && (has_ended || self.options.start == Start::Merge);
+        if !self.has_saved && (repeats || had_stream != present.is_some()) {
             self.state.position = present.map(|now| Position::At(now.next()));
             self.copy_again(sources).await?;
         }
@@ -253,9 +195,9 @@ impl Replica<'_> {
             };
         }
         (self.state.loads, self.state.indexes_due) = Default::default();
-        self.state.deferred.retain(|it| {
-            super::state::deferred_source(it).is_some_and(|it| sources.contains_key(&it))
-        });
+        self.state
+            .deferred
+            .retain(|it| deferred_source(it).is_some_and(|it| sources.contains_key(&it)));
         // Its resume token may be of another version than this run's, and then does not sort among them.
         self.state.written_until =
             self.state.horizon.max(self.state.position.as_ref().and_then(Position::time));
@@ -276,6 +218,7 @@ impl Replica<'_> {
         if standing != Standing::View {
             let paused = Tracked {
                 standing: Standing::Paused,
+                has_missed_changes: true,
                 target_uuid,
                 has_foreign_documents,
                 has_own_validator,
@@ -339,13 +282,12 @@ impl Replica<'_> {
             });
             let standing = self.state.collections.get(source).map(|tracked| tracked.standing);
             if collection.is_time_series() {
-                self.take_in_time_series(source, collection, present);
+                self.note_time_series(source);
             } else if standing == Some(Standing::Paused)
                 || (standing.is_none() && !(was_mapped && present.is_some()))
             {
-                self.take_in(source, collection, Standing::Followed);
-                self.state.tracked(source).since =
-                    present.filter(|_| earlier.is_some() && !options.changes_only);
+                self.take_in(source, collection, earlier.is_none())?;
+                self.state.tracked(source).since = present.filter(|_| earlier.is_some());
             }
             routes.push(route);
         }
@@ -358,153 +300,56 @@ impl Replica<'_> {
         if routes.is_empty() && !self.has_saved {
             trace::warn("so far no collection matches -COLLECTIONS");
         }
-        if self.state.has_loads() && !self.has_saved {
+        if (self.state.has_loads() || earlier.is_none()) && !self.has_saved {
             self.ends.check_masks(&routes).await?;
         }
         Ok(())
     }
 
-    fn take_in(&mut self, source: &Namespace, collection: &Collection, standing: Standing) {
+    fn take_in(
+        &mut self,
+        source: &Namespace,
+        collection: &Collection,
+        is_first_run: bool,
+    ) -> Result<()> {
         let (options, reloads) = (self.options, self.is_reloading());
         let tracked = self.state.tracked(source);
-        tracked.standing = standing;
+        tracked.standing = Standing::Followed;
+        if options.changes_only && is_first_run {
+            return Ok(());
+        }
+        tracked.source_uuid = collection.uuid_text();
         match options.start {
-            _ if options.changes_only => return,
             _ if reloads => tracked.load = Some(Load::mirror()),
-            _ if tracked.target_uuid.is_some() => tracked.load_again(),
+            _ if tracked.target_uuid.is_some() => self.compare_afresh(source)?,
             start => {
                 tracked.load = Some(Load { overwrites: start == Start::Merge, ..Load::default() })
             }
         }
-        tracked.source_uuid = collection.uuid_text();
-    }
-
-    fn take_in_time_series(
-        &mut self,
-        source: &Namespace,
-        collection: &Collection,
-        present: Option<ClusterTime>,
-    ) {
-        let standing = self.state.collections.get(source).map(|tracked| tracked.standing);
-        if self.has_saved || standing == Some(Standing::Followed) {
-            return;
-        }
-        if !self.options.ends_when_caught_up() || self.options.changes_only {
-            self.state
-                .collections
-                .get_mut(source)
-                .into_iter()
-                .for_each(|tracked| tracked.load = None);
-            return warn_of_time_series(source);
-        }
-        self.take_in(source, collection, Standing::TimeSeries);
-        // It is copied as it is now, so the drop of an earlier one of its name no longer matters.
-        self.state.tracked(source).since = present;
-        // A time series has no UUID of its own, so only its record says that the target is this sync's.
-        if standing == Some(Standing::TimeSeries) && self.options.start != Start::Reload {
-            self.state.tracked(source).load_again();
-        }
-    }
-
-    async fn copy_views(&mut self, sources: &Catalog) -> Result<()> {
-        let gone = self.state.names_where(|it| it.standing == Standing::View);
-        for source in
-            gone.iter().filter(|source| !sources.get(source).is_some_and(Collection::is_view))
-        {
-            self.follow_view(&self.ends.known_route(source)?, None).await?;
-        }
-        for (source, view) in sources.iter().filter(|(_, it)| it.is_view()) {
-            if let Some(route) = self.ends.route(source)? {
-                self.follow_view(&route, Some(view.options())).await?;
-            }
-        }
         Ok(())
     }
 
-    /// Copies a view with these options, or with `None` its drop.
-    pub(super) async fn follow_view(
-        &mut self,
-        route: &Route,
-        options: Option<&[u8]>,
-    ) -> Result<()> {
-        let source = &route.source;
-        match self.state.collections.get(source).map(|tracked| tracked.standing) {
-            None if !self.options.creates => {
-                options.iter().for_each(|_| {
-                    trace::warn(format_args!("the view {source} is not copied without -CREATE"))
-                });
-                return Ok(());
-            }
-            None | Some(Standing::View) => {}
-            // A collection has had the name, and its target is not a view's to replace.
-            Some(_) => return Ok(()),
+    /// For a target that may hold documents which no event will delete.
+    fn compare_afresh(&mut self, source: &Namespace) -> Result<()> {
+        let tracked = self.state.tracked(source);
+        if tracked.has_foreign_documents && self.options.start != Start::Merge {
+            let cause = format!(
+                "{source} must be compared afresh, but its target held documents before the first run, \
+                 and those cannot be told from outdated copies"
+            );
+            return Err(Error::usage(cause).then("-RELOAD deletes both, and --merge keeps both"));
         }
-        view::copy(self.ends, &self.writer, route, options).await?;
-        match options {
-            Some(_) => self.state.tracked(source).standing = Standing::View,
-            None => self.forget(source),
-        }
+        tracked.has_foreign_documents |= self.options.start == Start::Merge;
+        tracked.load_again();
         Ok(())
     }
 
-    /// A superseded run may have written outside a transaction after all, and has then said where.
-    async fn repair_after_earlier_runs(&mut self) -> Result<()> {
-        let Some(claim) = self.writer.claim.clone() else { return Ok(()) };
-        for name in claim.check().await? {
-            let Ok(target) = name.parse::<Namespace>() else { continue };
-            let leads_there = |source: &&Namespace| {
-                self.options.mapping.destination(source).is_some_and(|to| to.target == target)
-            };
-            match self.state.collections.keys().find(leads_there).cloned() {
-                Some(source) if self.state.tracked(&source).is_copied() => {
-                    let tracked = self.state.tracked(&source);
-                    tracked.load_again();
-                    tracked.load.iter_mut().for_each(|load| load.resets_schema |= load.replaces);
-                    self.save().await?;
-                }
-                None if self.options.may_create() => self.drop_if_empty(&target).await?,
-                _ => {}
-            }
-            claim.forget(&name).await?;
+    fn note_time_series(&mut self, source: &Namespace) {
+        if self.is_reloading() {
+            self.state.tracked(source).standing = Standing::TimeSeries;
         }
-        Ok(())
+        if !self.copies_time_series() && !self.has_saved {
+            warn_of_time_series(source);
+        }
     }
-
-    async fn drop_if_empty(&self, target: &Namespace) -> Result<()> {
-        let session = &mut Session::for_writing(&self.ends.target).await?;
-        let is_view = catalog::describe(session, target).await?.is_some_and(|it| it.is_view());
-        if is_view
-            || crate::mongo::fetch::first(session, target, &Default::default()).await?.is_none()
-        {
-            catalog::drop(session, target).await?;
-        }
-        Ok(())
-    }
-
-    /// Starts over if a target has been dropped, or disturbed by a superseded run.
-    pub(super) async fn check_targets(&self) -> Result<()> {
-        if let Some(claim) = &self.writer.claim
-            && let Some(name) = claim.check().await?.first()
-        {
-            return Err(start_over(format!("an earlier run has written to {name}")));
-        }
-        let found = self.ends.target_catalog().await?;
-        for (source, target) in &self.targets {
-            let (name, tracked) = (&target.route.target, self.state.collections.get(source));
-            if !found
-                .get(name)
-                .zip(tracked)
-                .is_some_and(|(found, tracked)| is_instance(found, &tracked.target_uuid))
-            {
-                return Err(start_over(format!("{name} was dropped or replaced")));
-            }
-        }
-        Ok(())
-    }
-}
-
-pub fn warn_of_time_series(source: &Namespace) {
-    trace::warn(format_args!(
-        "{source} is not followed: a time series has no change events. -ONCE and --cutover copy it"
-    ));
 }

@@ -96,6 +96,9 @@ pub struct Tracked {
     /// Those came from an earlier source of this name, and give way to the documents of this one.
     #[serde(skip_serializing_if = "Not::not")]
     pub overwrites: bool,
+    /// Changes to the schema have gone by, so an index that only the target has may be an outdated copy.
+    #[serde(skip_serializing_if = "Not::not")]
+    pub has_missed_changes: bool,
     /// The target came with a validator that is not the source's, and that is not bypassed.
     #[serde(skip_serializing_if = "Not::not")]
     pub has_own_validator: bool,

@@ -141,7 +141,7 @@ impl<'a> Reporter<'a> {
         let (mut beats, mut progress, mut shown) =
             (tokio::time::interval(BEAT), None, (0, std::time::Instant::now()));
         beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        for beat in 1.. {
+        for beat in (1..=BEATS_BETWEEN_LOG_LINES).cycle() {
             while self.gauge.0.get().phase == Phase::Starting {
                 tokio::time::sleep(BEAT / 50).await;
             }
@@ -151,7 +151,7 @@ impl<'a> Reporter<'a> {
             progress = is_following.then(|| progress.take().unwrap_or_else(|| Progress::new(None)));
             if let Some(progress) = progress
                 .as_ref()
-                .filter(|_| Progress::is_wanted() || beat % BEATS_BETWEEN_LOG_LINES == 0)
+                .filter(|_| Progress::is_wanted() || beat == BEATS_BETWEEN_LOG_LINES)
             {
                 let (events, lag) =
                     (metrics::EVENTS.get(), metrics::lag().unwrap_or_default().as_millis());

@@ -16,7 +16,7 @@ use crate::mongo::query::ReadAt;
 use crate::replica::Replica;
 use crate::replica::side::{Found, Room, Side};
 use crate::replica::target::{Refusal, Sequence, Target, Write};
-use crate::runtime::metrics;
+use crate::runtime::{metrics, trace};
 
 /// With a checkpoint in a file, one save covers the changes of this long.
 const SECONDS_IN_A_SAVE: u32 = 2;
@@ -237,9 +237,6 @@ impl Replica<'_> {
                 self.state.position = Some(end);
                 return Ok(());
             }
-            crate::runtime::trace::note(
-                "a batch does not fit one transaction of the target, and is written in parts",
-            );
         }
         // A restart must know that these may have been written.
         if !writes.is_empty() && self.state.written_until < Some(time) {
@@ -251,6 +248,11 @@ impl Replica<'_> {
         self.defer(written.refusals).await?;
         self.state.position = Some(end);
         if matches!(self.store, Store::Collection(_)) {
+            if writes.len() > 1 {
+                trace::note(
+                    "a batch could not be one transaction of the target, and was written in parts",
+                );
+            }
             self.state.written_until = None;
             self.save().await?;
         }

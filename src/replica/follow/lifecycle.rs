@@ -12,12 +12,12 @@ use crate::mongo::session::Session;
 use crate::mongo::{Namespace, indexes};
 use crate::replica::Replica;
 use crate::replica::options::OnDrop;
-use crate::replica::resume::warn_of_time_series;
 use crate::replica::route::Route;
 use crate::replica::state::{Chore, Load, Standing, Tracked};
 use crate::replica::target::prepare::{Request, is_instance};
 use crate::replica::target::schema::{self, Part};
 use crate::replica::target::view;
+use crate::replica::time_series::warn_of_time_series;
 use crate::runtime::trace;
 
 impl Replica<'_> {
@@ -39,7 +39,7 @@ impl Replica<'_> {
         let source = &route.source;
         let description = event.description.as_document().unwrap_or(raw::EMPTY_DOCUMENT);
         let is_creation = event.operation == b"create";
-        if view::is_of_time_series(description) && event.uuid == Value::NULL {
+        if view::is_of_time_series(description) {
             if is_creation && !self.options.ends_when_caught_up() {
                 warn_of_time_series(source);
             }
@@ -48,10 +48,19 @@ impl Replica<'_> {
         if raw::get(description, "viewOn").is_some() {
             return self.follow_view(route, Some(description)).await;
         }
-        let standing = self.state.collections.get(source).map(|tracked| tracked.standing);
+        let standing_of =
+            |replica: &Self| replica.state.collections.get(source).map(|it| it.standing);
+        // A time series that went with its database has had no event of its own.
+        if is_creation && standing_of(self) == Some(Standing::TimeSeries) {
+            self.stop_at(route, "dropped")?;
+            self.let_go(route);
+            self.save_changes().await?;
+            self.do_chore().await?;
+        }
+        let standing = standing_of(self);
         match standing {
             Some(Standing::View) => self.follow_view(route, None).await?,
-            Some(Standing::TimeSeries) if !is_creation => return Ok(()),
+            Some(Standing::TimeSeries) => return Ok(()),
             Some(Standing::Paused) if !is_creation => {
                 return self.pause_for_want_of_a_target(source);
             }
@@ -61,7 +70,7 @@ impl Replica<'_> {
         tracked.source_uuid = catalog::uuid_text(event.uuid.bytes)
             .or(tracked.source_uuid.take().filter(|_| standing == Some(Standing::Followed)));
         let is_new = standing != Some(Standing::Followed);
-        if matches!(standing, Some(Standing::Paused | Standing::TimeSeries)) {
+        if standing == Some(Standing::Paused) {
             tracked.load_again();
         }
         tracked.standing = Standing::Followed;
@@ -110,13 +119,11 @@ impl Replica<'_> {
             .as_ref()
             .and_then(|it| self.state.collections.get(&it.source))
             .is_some_and(Tracked::is_copied);
-        if self.options.on_drop == OnDrop::Stop {
-            let fate = if fields.operation == b"drop" { "dropped" } else { "renamed" };
-            old.iter().try_for_each(|route| self.stop_at(route, fate))?;
-            new.iter()
-                .filter(|_| replaces)
-                .try_for_each(|route| self.stop_at(route, "replaced by a rename"))?;
-        }
+        let fate = if fields.operation == b"drop" { "dropped" } else { "renamed" };
+        old.iter().try_for_each(|route| self.stop_at(route, fate))?;
+        new.iter()
+            .filter(|_| replaces)
+            .try_for_each(|route| self.stop_at(route, "replaced by a rename"))?;
         let mut request = new.as_ref().map(|route| Request::of(route.source.clone()));
         let renamed = match old.as_ref().zip(new.as_ref()) {
             Some((old, new)) if self.can_rename(old, new, replaces).await? => Some((old, new)),
@@ -156,7 +163,15 @@ impl Replica<'_> {
         }
     }
 
-    fn stop_at(&self, Route { source, target, .. }: &Route, fate: &str) -> Result<()> {
+    /// Fails unless `--on-drop` says how to go on.
+    pub(in crate::replica) fn stop_at(
+        &self,
+        Route { source, target, .. }: &Route,
+        fate: &str,
+    ) -> Result<()> {
+        if self.options.on_drop != OnDrop::Stop {
+            return Ok(());
+        }
         let is_incomplete =
             self.state.collections.get(source).is_some_and(|tracked| tracked.is_incomplete);
         let state = if is_incomplete {
@@ -189,7 +204,7 @@ impl Replica<'_> {
     }
 
     /// The source has gone from under its name.
-    fn let_go(&mut self, Route { source, target, .. }: &Route) {
+    pub(in crate::replica) fn let_go(&mut self, Route { source, target, .. }: &Route) {
         let Tracked { target_uuid, has_own_validator, is_incomplete, .. } =
             self.state.tracked(source).clone();
         self.forget(source);
@@ -204,6 +219,7 @@ impl Replica<'_> {
         ));
         *self.state.tracked(source) = Tracked {
             standing: Standing::Orphaned,
+            has_missed_changes: true,
             has_foreign_documents: true,
             overwrites: true,
             has_own_validator,
@@ -233,6 +249,7 @@ impl Replica<'_> {
             source_uuid,
             load: Some(load),
             has_foreign_documents: keeps,
+            has_missed_changes: keeps,
             overwrites: keeps,
             ..Tracked::default()
         };

@@ -44,6 +44,7 @@ struct Follower {
     applied: ClusterTime,
     /// The source's time when indexes were found to be due.
     indexes_due_at: Option<ClusterTime>,
+    is_time_series_due: bool,
     last_change: Instant,
     last_check: Instant,
     /// A write has begun, and has not been seen to end.
@@ -61,6 +62,7 @@ impl Replica<'_> {
             present: self.ends.now().await?.unwrap_or_default(),
             applied: if matches!(start, Position::At(_)) { time.previous() } else { time },
             indexes_due_at: None,
+            is_time_series_due: self.copies_time_series(),
             last_change: Instant::now(),
             last_check: Instant::now(),
             is_writing: false,
@@ -114,7 +116,12 @@ impl Replica<'_> {
             && follower.indexes_due_at.is_none()
             && done_through >= follower.present;
         if has_caught_up && (is_idle || self.options.ends_when_caught_up()) {
-            return self.check_targets().await.map(ControlFlow::Break);
+            if std::mem::take(&mut follower.is_time_series_due) {
+                self.take_in_time_series().await?;
+            }
+            if !self.state.has_loads() {
+                return self.check_targets().await.map(ControlFlow::Break);
+            }
         }
         let is_check_due = follower.last_check.elapsed() > IDLE_CHECK;
         if is_check_due || (self.state.written_until.is_some() && idle > PAUSE_BEFORE_SAVE) {

@@ -1,5 +1,6 @@
 //! The target's end: its documents, its options and indexes, and its views.
 
+mod plan;
 pub mod prepare;
 pub mod schema;
 mod statements;

@@ -9,7 +9,8 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::Target;
-use super::schema::{self, Difference, Name, Part, Schema};
+use super::plan::{Outcome, Plan, Planner};
+use super::schema::{Difference, Name, Part, Schema};
 use crate::connect::google;
 use crate::error::{Error, Result};
 use crate::format::raw;
@@ -18,6 +19,7 @@ use crate::mongo::classify::code;
 use crate::mongo::key::Key;
 use crate::mongo::session::Session;
 use crate::mongo::{Namespace, indexes};
+use crate::pipeline;
 use crate::replica::Replica;
 use crate::replica::ends::Catalog;
 use crate::replica::options::Ignorable;
@@ -52,7 +54,7 @@ struct Inspected {
     route: Route,
     tracked: Tracked,
     collection: Collection,
-    differences: Vec<Difference>,
+    plan: Plan,
     expires: bool,
     builds_indexes: bool,
 }
@@ -97,12 +99,13 @@ impl Replica<'_> {
         // A load that a change calls for is on record before the change hides the need for it.
         self.save_changes().await?;
         let outcomes = several(ready.iter().map(|inspected| self.adjust(inspected))).await?;
-        for (inspected, (lacks_indexes, refusals)) in ready.into_iter().zip(outcomes) {
+        for (inspected, Outcome { lacks_indexes, refusals }) in ready.into_iter().zip(outcomes) {
             let source = inspected.route.source.clone();
             let is_due = self.report_refusals(&inspected, refusals)? || lacks_indexes;
             let tracked = self.state.tracked(&source);
             tracked.is_schema_due = is_due || (tracked.is_schema_due && !inspected.builds_indexes);
             tracked.load.iter_mut().for_each(|load| load.resets_schema = false);
+            tracked.has_missed_changes = false;
             self.targets.insert(source, Arc::new(self.target_of(inspected)));
         }
         Ok(())
@@ -149,98 +152,65 @@ impl Replica<'_> {
         let original = sources
             .get(&route.source)
             .filter(|it| !it.is_view() && is_instance(it, &tracked.source_uuid));
-        let mut wanted = match original {
-            Some(original) => {
-                Schema::read(
-                    &mut Session::for_writing(&self.ends.source).await?,
-                    &route.source,
-                    original,
-                )
-                .await?
-            }
+        let source = &mut Session::for_writing(&self.ends.source).await?;
+        let wanted = match original {
+            Some(original) => Schema::read(source, &route.source, original).await?,
             None => None,
         };
-        let like = request.like.as_ref().or(original);
-        let resets = tracked.load.as_ref().is_some_and(|load| load.resets_schema);
-        let found = targets.get(&route.target);
+        let (like, found) = (request.like.as_ref().or(original), targets.get(&route.target));
         self.check_target(&route, &mut tracked, original, found).await?;
-        let must_go = |found: &Collection| {
-            let options = |it: &Collection| Schema::new(it.options(), &[]);
-            let differences = like
-                .filter(|it| it.has_known_options())
-                .map(|it| options(it).differences(&options(found)));
-            resets
-                && self.options.may_create()
-                && differences.iter().flatten().any(Difference::is_fixed)
-        };
-        let (collection, has, is_new) = match found.filter(|found| !must_go(found)) {
-            Some(found) => {
-                let session = &mut Session::for_writing(&self.ends.target).await?;
-                (
-                    found.clone(),
-                    Schema::read(session, &route.target, found).await?.unwrap_or_default(),
-                    false,
-                )
-            }
-            None if self.options.may_create() => {
-                let made = self.create(&route, like, found.is_some()).await?;
-                (made.clone(), Schema::new(made.options(), &[]), true)
-            }
+        let resets = tracked.load.as_ref().is_some_and(|load| load.resets_schema);
+        let kept = found.filter(|found| {
+            !(resets && self.options.may_create() && must_be_made_again(found, like))
+        });
+        let collection = match kept {
+            Some(found) => found.clone(),
+            None if self.options.may_create() => self.create(&route, like, found.is_some()).await?,
             None => return Ok(None),
         };
-        let is_first_sight = tracked.target_uuid.is_none() && !is_new && !resets;
+        // A time series has no UUID to be known again by.
+        let is_known = tracked.target_uuid.is_some()
+            || (collection.is_time_series() && tracked.load.is_none());
+        let is_first_sight = kept.is_some() && !is_known && !resets;
         if is_first_sight {
             let validator =
                 |it: &Collection| raw::get(it.options(), "validator").map(|it| it.bytes.to_vec());
-            tracked.has_own_validator =
-                validator(&collection).is_some_and(|own| Some(own) != like.and_then(validator));
-            tracked.has_foreign_documents |= tracked.load.is_none()
-                && !Side::target(&self.ends.target, &route).is_empty().await?;
+            tracked.has_own_validator |= !tracked.has_missed_changes
+                && validator(&collection).is_some_and(|own| Some(own) != like.and_then(validator));
+            tracked.has_foreign_documents |=
+                !Side::target(&self.ends.target, &route).is_empty().await?;
         }
         tracked.target_uuid = collection.uuid_text();
-        let expires = has.expires() || wanted.as_ref().is_some_and(Schema::expires);
-        let knows_options =
-            collection.has_known_options() && original.is_some_and(Collection::has_known_options);
-        let wanted = wanted.get_or_insert_with(|| has.clone());
-        // The source may have made the index again since, but its documents did not always fit it.
-        for name in request.changed.iter().filter(|(part, _)| *part == Part::Index) {
-            wanted.remove(name);
-            tracked.is_schema_due = true;
-        }
-        let mut differences = wanted.differences(&has);
-        let is_asked = |it: &Difference| request.changed.contains(&it.key());
-        let (mut asked, mut others): (Vec<_>, Vec<_>) = differences.drain(..).partition(is_asked);
-        others.retain(|it| it.wanted.is_some() || resets || it.is_fixed());
-        schema::excuse_own_indexes(
-            &mut Session::for_writing(&self.ends.target).await?,
-            &route,
-            &mut others,
-        )
-        .await?;
-        differences.append(&mut asked);
-        differences.append(&mut others);
-        let keeps = |it: &Difference| {
-            !knows_options || (tracked.has_own_validator && schema::VALIDATION.contains(&&*it.name))
+        let session = &mut Session::for_writing(&self.ends.target).await?;
+        let has = match kept {
+            Some(found) => Schema::read(session, &route.target, found).await?.unwrap_or_default(),
+            None => Schema::new(collection.options(), &[]),
         };
-        differences.retain(|it| it.part == Part::Index || !keeps(it));
-        if differences.iter().any(|it| !it.is_fixed() && it.has_cost_documents()) && !is_new {
+        let expires = has.expires() || wanted.as_ref().is_some_and(Schema::expires);
+        let planner = Planner {
+            route: &route,
+            tracked: &tracked,
+            changed: &request.changed,
+            shaping: pipeline::changes_of(&self.options.shaping.stages),
+            knows_options: collection.has_known_options()
+                && original.is_some_and(Collection::has_known_options),
+            is_first_sight,
+        };
+        let plan = planner.plan(session, wanted.unwrap_or_else(|| has.clone()), &has).await?;
+        tracked.is_schema_due |= request.changed.iter().any(|(part, _)| *part == Part::Index);
+        if kept.is_some() && plan.has_cost_documents() {
             tracked.fill_gaps();
         }
         let key = Key::of(&[SOURCE_ID]);
         if route.has_own_key && !has.indexes().any(|index| indexes::serves(index, &key)) {
-            let session = &mut Session::for_writing(&self.ends.target).await?;
             indexes::create(session, &route.target, &[indexes::on(&key.0, None)]).await?;
         }
         let may_be_indexed_first =
-            is_new && tracked.load.is_some() && route.is_verbatim() && !differences.is_empty();
-        let builds_indexes =
-            request.builds_indexes || (may_be_indexed_first && self.is_small(&route).await?);
-        Ok(Some(Inspected { route, tracked, collection, differences, expires, builds_indexes }))
-    }
-
-    async fn is_small(&self, route: &Route) -> Result<bool> {
-        let session = &mut Session::for_writing(&self.ends.source).await?;
-        Ok(catalog::estimate_count(session, &route.source).await? <= SMALL_COLLECTION)
+            kept.is_none() && tracked.load.is_some() && route.is_verbatim() && !plan.is_empty();
+        let builds_indexes = request.builds_indexes
+            || (may_be_indexed_first
+                && catalog::estimate_count(source, &route.source).await? <= SMALL_COLLECTION);
+        Ok(Some(Inspected { route, tracked, collection, plan, expires, builds_indexes }))
     }
 
     /// Has a target that has gone loaded again, and refuses one that is not what it should be.
@@ -332,45 +302,16 @@ impl Replica<'_> {
         self.writer.outside_transaction(&[&route.target], work).await
     }
 
-    /// Returns whether indexes are still to be built, and what the target has refused.
     async fn adjust(
         &self,
-        Inspected { route, differences, builds_indexes, .. }: &Inspected,
-    ) -> Result<(bool, Vec<Error>)> {
-        if !*builds_indexes
-            && differences.iter().all(|it| it.part == Part::Index && it.found.is_none())
-            || differences.is_empty()
-        {
-            return Ok((!differences.is_empty(), Vec::new()));
+        Inspected { route, plan, builds_indexes, .. }: &Inspected,
+    ) -> Result<Outcome> {
+        if let Some(outcome) = plan.without_writes(*builds_indexes) {
+            return Ok(outcome);
         }
         let work = async {
-            let (session, target) =
-                (&mut Session::for_writing(&self.ends.target).await?, &route.target);
-            let (mut missing, mut refusals) = (Vec::new(), Vec::new());
-            for difference in differences {
-                let what = format!("{target} does not get the source's {}", difference.name);
-                if difference.is_fixed() {
-                    refusals.push(
-                        Error::refused(what)
-                            .then("Only a new collection can; -RELOAD -CREATE makes one"),
-                    );
-                    continue;
-                }
-                let relaxed =
-                    difference.relax(session, target).await.map(|index| missing.extend(index));
-                match schema::unless_unfit(relaxed)?.map(|error| error.at(what)) {
-                    Some(error) if difference.has_cost_documents() => {
-                        return Err(error.then("It would go on deleting documents. Make the change there, and run this again"));
-                    }
-                    refusal => refusals.extend(refusal),
-                }
-            }
-            if *builds_indexes {
-                refusals.append(
-                    &mut schema::build(session, target, &std::mem::take(&mut missing)).await?,
-                );
-            }
-            Ok((!missing.is_empty(), refusals))
+            let session = &mut Session::for_writing(&self.ends.target).await?;
+            plan.carry_out(session, route, *builds_indexes).await
         };
         self.writer.outside_transaction(&[&route.target], work).await
     }
@@ -439,6 +380,14 @@ impl Replica<'_> {
             listed.iter().map(|index| (Part::Index, indexes::name_of(index).to_owned())).collect();
         self.prepare(vec![Request { changed, ..Request::of(source.clone()) }]).await
     }
+}
+
+/// Whether the target differs from `like` in what no `collMod` can change.
+fn must_be_made_again(found: &Collection, like: Option<&Collection>) -> bool {
+    let options = |collection: &Collection| Schema::new(collection.options(), &[]);
+    like.filter(|like| like.has_known_options()).is_some_and(|like| {
+        options(like).differences(&options(found)).iter().any(Difference::is_fixed)
+    })
 }
 
 /// A user who may not see UUIDs cannot tell one collection from another.

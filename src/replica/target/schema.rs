@@ -196,16 +196,37 @@ impl Difference {
         self.part == Part::Option && (is_cap || modifier(&self.name).is_none())
     }
 
-    /// Whether the target has been removing documents sooner than the source does.
+    /// Whether the target removes documents sooner than the source does.
     pub fn has_cost_documents(&self) -> bool {
+        self.removes_sooner(&self.found, &self.wanted)
+    }
+
+    /// Whether the source's would make it remove documents sooner than it does.
+    pub fn would_cost_documents(&self) -> bool {
+        self.removes_sooner(&self.wanted, &self.found)
+    }
+
+    fn removes_sooner(&self, one: &Option<OwnedValue>, other: &Option<OwnedValue>) -> bool {
         let limit = |value: &Option<OwnedValue>| match (self.part, value.as_ref()?) {
             (Part::Index, index) => number(raw::get(&index.bytes, TTL)?),
             (Part::Option, value) => {
                 number(value.view()).filter(|_| matches!(&*self.name, TTL | "size" | "max"))
             }
         };
-        limit(&self.found)
-            .is_some_and(|found| limit(&self.wanted).is_none_or(|wanted| wanted > found))
+        limit(one).is_some_and(|one| limit(other).is_none_or(|other| other > one))
+    }
+
+    /// Whether the target has an index of this name that can refuse or remove a document.
+    pub fn restricts_documents(&self) -> bool {
+        let is_unique = self.part == Part::Index
+            && self.found.as_ref().is_some_and(|it| indexes::is_unique(&it.bytes));
+        is_unique || self.has_cost_documents()
+    }
+
+    /// The first field of the source's index.
+    pub fn indexed_field(&self) -> Option<&str> {
+        let index = self.wanted.as_ref().filter(|_| self.part == Part::Index)?;
+        str::from_utf8(raw::first_key(raw::get(&index.bytes, "key")?.bytes)?).ok()
     }
 
     /// Changes the target's option or index to the source's, or else drops the index. Returns the

@@ -2,13 +2,16 @@
 
 use super::TargetWriter;
 use super::schema::Schema;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::format::raw::{self, Value};
 use crate::mongo::Namespace;
 use crate::mongo::catalog::{self, Collection};
 use crate::mongo::session::Session;
-use crate::replica::ends::Ends;
+use crate::replica::Replica;
+use crate::replica::ends::{Catalog, Ends};
 use crate::replica::route::Route;
+use crate::replica::state::Standing;
+use crate::runtime::trace;
 
 /// The view's options, with the collections that it reads under their names in the target.
 pub fn translated(ends: &Ends, route: &Route, options: &[u8]) -> Vec<u8> {
@@ -59,10 +62,11 @@ pub async fn copy(
         |wanted, found| !Schema::new(wanted, &[]).differences(&Schema::new(found, &[])).is_empty();
     match (&wanted, &found) {
         (Some(_), Some(found)) if !found.is_view() => {
-            return Err(Error::refused(format!(
-                "{} is a view, but {} is a collection",
+            trace::error(format_args!(
+                "the view {} is not copied, since {} is a collection",
                 route.source, route.target
-            )));
+            ));
+            return Ok(());
         }
         (Some(wanted), Some(found)) if !differs(wanted, found.options()) => return Ok(()),
         (None, found) if !found.as_ref().is_some_and(Collection::is_view) => return Ok(()),
@@ -91,4 +95,47 @@ pub fn is_of_time_series(options: &[u8]) -> bool {
         .and_then(Value::as_str)
         .is_some_and(|name| name.starts_with("system.buckets."))
         || raw::get(options, "timeseries").is_some()
+}
+
+impl Replica<'_> {
+    pub(in crate::replica) async fn copy_views(&mut self, sources: &Catalog) -> Result<()> {
+        let gone = self.state.names_where(|it| it.standing == Standing::View);
+        for source in
+            gone.iter().filter(|source| !sources.get(source).is_some_and(Collection::is_view))
+        {
+            self.follow_view(&self.ends.known_route(source)?, None).await?;
+        }
+        for (source, view) in sources.iter().filter(|(_, it)| it.is_view()) {
+            if let Some(route) = self.ends.route(source)? {
+                self.follow_view(&route, Some(view.options())).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies a view with these options, or with `None` its drop.
+    pub(in crate::replica) async fn follow_view(
+        &mut self,
+        route: &Route,
+        options: Option<&[u8]>,
+    ) -> Result<()> {
+        let source = &route.source;
+        match self.state.collections.get(source).map(|tracked| tracked.standing) {
+            None if !self.options.creates => {
+                options.iter().for_each(|_| {
+                    trace::warn(format_args!("the view {source} is not copied without -CREATE"))
+                });
+                return Ok(());
+            }
+            None | Some(Standing::View) => {}
+            // A collection has had the name, and its target is not a view's to replace.
+            Some(_) => return Ok(()),
+        }
+        copy(self.ends, &self.writer, route, options).await?;
+        match options {
+            Some(_) => self.state.tracked(source).standing = Standing::View,
+            None => self.forget(source),
+        }
+        Ok(())
+    }
 }

@@ -91,8 +91,15 @@ pub(super) async fn are_documents_equal(
 
 /// What was found equal.
 pub struct Verified {
+    extent: String,
     /// Whether a source has no change events, by which a later write could be seen.
     pub has_eventless_source: bool,
+}
+
+impl Verified {
+    pub fn announce(self) {
+        trace::note(format_args!("no differences among {}", self.extent));
+    }
 }
 
 /// Fails if anything differs for longer than `patience`.
@@ -154,8 +161,7 @@ pub async fn run(ends: &Ends<'_>, patience: Duration) -> Result<Verified> {
             format!("{} among {extent}", plural(report.differences, "difference")),
         ));
     }
-    trace::note(format_args!("no differences among {extent}"));
-    Ok(Verified { has_eventless_source })
+    Ok(Verified { extent, has_eventless_source })
 }
 
 /// Reads the ids of both ends again, and hands over those under which the sums differ.

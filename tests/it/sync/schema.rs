@@ -210,3 +210,72 @@ fn its_own_checkpoints_do_not_keep_a_run_busy() {
     p.fill(1);
     p.run("sync -FROM $MONGOPIPE_URI -COLLECTIONS $DB.c%,$DB.d% -CREATE -CHECKPOINTCOLLECTION $DB.k -LSN 1.5").ok();
 }
+
+fn time_series(p: &Place, count: i32) {
+    p.command(
+        doc! { "create": "t", "timeseries": { "timeField": "at" }, "expireAfterSeconds": 1 << 30 },
+    );
+    p.insert("t", (0..count).map(|n| doc! { "_id": n, "at": bson::DateTime::now(), "v": n }));
+}
+
+#[test]
+fn a_time_series_that_is_replaced_goes_by_on_drop() {
+    for drop in [doc! { "drop": "t" }, doc! { "dropDatabase": 1 }] {
+        let s = pair();
+        time_series(&s.from, 9);
+        let once = |flags: &str| s.once("S.%,T.%", &format!("-CREATE --omit v {flags}"));
+        once("").ok();
+        s.from.command(doc! { "collMod": "t", "expireAfterSeconds": "off" });
+        once("--cutover").ok();
+        s.from.command(drop);
+        time_series(&s.from, 1);
+        once("").fails(5, "was dropped");
+        once("--on-drop keep").ok().says("is kept");
+        assert_eq!(s.to.count("t"), 9);
+        once("--reload --cutover").ok();
+        assert_eq!(s.to.count("t"), 1);
+    }
+    let s = pair();
+    s.from.insert("t", [doc! {}]);
+    s.once("S.%,T.%", "-CREATE").ok();
+    s.from.command(doc! { "drop": "t" });
+    time_series(&s.from, 2);
+    s.once("S.%,T.%", "-CREATE --on-drop follow --cutover").ok();
+}
+
+#[test]
+fn a_ttl_deletes_only_what_the_source_s_would() {
+    let ttl = doc! { "key": { "at": 1 }, "name": "at", "expireAfterSeconds": 60 };
+    let s = pair();
+    for name in ["archive", "excluded", "kept"] {
+        index(&s.from, name, ttl.clone());
+    }
+    s.to.insert("archive", [doc! { "at": date("2001-01-01T00:00:00Z") }]);
+    s.once("S.%,T.%", "-CREATE").ok().says("would delete documents that the target held before");
+    s.once("S.%,T.%", "-EXCLUDE S.excluded").ok();
+    s.from.command(doc! { "dropIndexes": "excluded", "index": "at" });
+    s.from.command(doc! { "drop": "kept" });
+    s.from.insert("kept", [doc! {}]);
+    s.once("S.%,T.%", "--on-drop keep").ok();
+    for name in ["archive", "excluded", "kept"] {
+        assert_eq!(s.to.index_names(name), ["_id_"], "{name}");
+    }
+    s.once("S.archive,T.shaped", "-CREATE --rename born=at").ok().says("other dates");
+    index(&s.to, "own", ttl);
+    s.once("S.kept,T.own", "").ok().says("a TTL of its own");
+}
+
+#[test]
+fn a_pair_that_cannot_be_made_exact_is_not_passed_over() {
+    let s = pair();
+    ["a", "b"].into_iter().for_each(|name| s.from.insert(name, [doc! { "_id": 1 }]));
+    s.to.insert("b", [doc! { "_id": "own" }]);
+    s.once("S.%,T.%", "-CREATE -EXCLUDE S.b").ok();
+    s.once("S.%,T.%", "-CHANGESONLY").fails(2, "without -CHANGESONLY");
+    s.once("S.%,T.%", "").ok();
+    s.once("S.%,T.%", "-EXCLUDE S.b").ok();
+    s.from.delete("b", doc! {});
+    s.once("S.%,T.%", "").fails(2, "--merge keeps both");
+    s.once("S.%,T.%", "--merge").ok();
+    assert_eq!(s.to.count("b"), 2);
+}

@@ -28,9 +28,18 @@ impl Deployment {
         let (shape, servers): (_, Vec<_>) = match name {
             "standalone" => (Shape::Standalone, vec![Mongod::start(&small)]),
             "set1" => (Shape::SetOfOne, Mongod::replica_set::<1>(&small).into()),
+            "upgraded" => {
+                // A set of one, which still has the feature compatibility of the release before.
+                let [server] = Mongod::replica_set(&small);
+                let version = format!("{}.0", server.major_version() - 1);
+                server
+                    .admin(doc! { "setFeatureCompatibilityVersion": version, "confirm": true })
+                    .unwrap();
+                (Shape::SetOfOne, vec![server])
+            }
             "set3" => (Shape::SetOfThree, Mongod::replica_set::<3>(&small).into()),
             "sharded" => (Shape::Sharded, cluster::start().into()),
-            _ => panic!("{name} is none of standalone, set1, set3 and sharded"),
+            _ => panic!("{name} is none of standalone, set1, set3, upgraded and sharded"),
         };
         let uri = format!("{}&w=1", uri_of(shape, &servers));
         Self { shape, servers, client: block_on(Client::with_uri_str(uri)).unwrap() }
