@@ -132,6 +132,10 @@ impl Replica<'_> {
             )
             .then("Give the same ones, or -RELOAD to make the targets fit these"));
         }
+        let reached = self.state.position.as_ref().and_then(Position::time);
+        self.state.earlier_mappings.retain(|(until, _)| Some(*until) >= reached);
+        let replaced = present.filter(|_| earlier.mapping != setup.mapping);
+        self.state.earlier_mappings.extend(replaced.map(|now| (now, earlier.mapping.clone())));
         // A time series is loaded from its start, and only once the stream has caught up.
         for tracked in
             self.state.collections.values_mut().filter(|it| it.standing == Standing::TimeSeries)
@@ -277,9 +281,8 @@ impl Replica<'_> {
         let mut routes = Vec::new();
         for (source, collection) in sources.iter().filter(|(_, it)| !it.is_view()) {
             let Some(route) = self.ends.route(source)? else { continue };
-            let was_mapped = earlier.is_some_and(|it| {
-                it.mapping.destination(source) == options.mapping.destination(source)
-            });
+            let was_mapped = earlier.is_some()
+                && self.state.was_mapped_at(source, ClusterTime::default(), &options.mapping);
             let standing = self.state.collections.get(source).map(|tracked| tracked.standing);
             if collection.is_time_series() {
                 self.note_time_series(source);
@@ -287,7 +290,6 @@ impl Replica<'_> {
                 || (standing.is_none() && !(was_mapped && present.is_some()))
             {
                 self.take_in(source, collection, earlier.is_none())?;
-                self.state.tracked(source).since = present.filter(|_| earlier.is_some());
             }
             routes.push(route);
         }

@@ -22,6 +22,11 @@ pub const MOST_BYTES: usize = 16 * 1024 * 1024;
 pub struct Found(HashMap<Vec<u8>, Vec<Vec<u8>>>);
 
 impl Found {
+    /// How many ids it has documents for.
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
     pub fn take(&mut self, id: Value) -> Vec<Vec<u8>> {
         self.0.remove(&identity([Some(id)])).unwrap_or_default()
     }

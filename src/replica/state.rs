@@ -34,6 +34,8 @@ pub struct State {
     pub sessions: Vec<SavedBson>,
     /// `None` in version 1.
     pub setup: Option<Setup>,
+    /// The mappings of earlier runs, each with the time up to which it holds, until the stream is past that.
+    pub earlier_mappings: Vec<(ClusterTime, Mapping)>,
     /// Version 1 had these two in the place of `collections`.
     #[serde(skip_serializing)]
     pub loads: BTreeMap<Namespace, Load>,
@@ -78,9 +80,6 @@ pub struct Tracked {
     pub target_uuid: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub load: Option<Load>,
-    /// It joined the mapping at this time, so its earlier events are none of the run's business.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub since: Option<ClusterTime>,
     /// See [`State::horizon`].
     #[serde(skip_serializing_if = "Not::not")]
     pub is_ahead: bool,
@@ -170,6 +169,13 @@ impl Tracked {
 impl State {
     pub fn tracked(&mut self, source: &Namespace) -> &mut Tracked {
         self.collections.entry(source.clone()).or_default()
+    }
+
+    /// Whether `source` has had its present place in `mapping` ever since `time`. If not, it was loaded
+    /// later, and its events of that time are none of the run's business.
+    pub fn was_mapped_at(&self, source: &Namespace, time: ClusterTime, mapping: &Mapping) -> bool {
+        let mut in_force = self.earlier_mappings.iter().filter(|(until, _)| time <= *until);
+        in_force.all(|(_, earlier)| earlier.destination(source) == mapping.destination(source))
     }
 
     pub fn has_loads(&self) -> bool {

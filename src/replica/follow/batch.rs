@@ -21,6 +21,8 @@ use crate::runtime::{metrics, trace};
 /// With a checkpoint in a file, one save covers the changes of this long.
 const SECONDS_IN_A_SAVE: u32 = 2;
 
+const WIRE_VERSION_7_0: i32 = 21;
+
 /// A source document that the batch is about.
 pub struct Subject<'a> {
     id: Value<'a>,
@@ -209,8 +211,12 @@ impl Replica<'_> {
             self.state.mark_ahead(source, ends.now().await?);
         }
         let found = found?;
-        // Later than the changes, the name may be another collection's, or no collection's.
-        if (at > time || target.is_capped) && !self.is_same_source(source).await? {
+        // Later than the changes, the name may be another collection's, or no collection's. Before
+        // server 7.0, and through a router, even an earlier snapshot shows nothing of a dropped one.
+        let forgets = ends.source.is_router() || ends.source.wire_version < WIRE_VERSION_7_0;
+        let lacks_some = found.as_ref().is_some_and(|found| found.len() < ids.len());
+        let is_doubtful = at > time || target.is_capped || (forgets && lacks_some);
+        if is_doubtful && !self.is_same_source(source).await? {
             self.state.tracked(source).is_incomplete = true;
             self.state.mark_ahead(source, ends.now().await?);
         }

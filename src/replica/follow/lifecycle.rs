@@ -23,10 +23,11 @@ use crate::runtime::trace;
 impl Replica<'_> {
     /// The route of a name in an event, unless the name was not mapped at the event's time.
     pub(super) fn route_at(&self, namespace: Value, time: ClusterTime) -> Result<Option<Route>> {
-        let is_later = |source: &Namespace| {
-            self.state.collections.get(source).is_none_or(|it| it.since < Some(time))
-        };
-        namespace_in(namespace).filter(is_later).map_or(Ok(None), |source| self.ends.route(&source))
+        let was_mapped =
+            |source: &Namespace| self.state.was_mapped_at(source, time, &self.options.mapping);
+        namespace_in(namespace)
+            .filter(was_mapped)
+            .map_or(Ok(None), |source| self.ends.route(&source))
     }
 
     /// Notes what an event of `route` means for its collection, and asks for the target to be prepared if need be.

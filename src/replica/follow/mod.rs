@@ -281,12 +281,11 @@ impl Replica<'_> {
             b"delete" => What::Delete,
             _ => return true,
         };
-        let is_later = |source: &&_| {
-            self.state.collections.get(source).is_some_and(|it| it.since < Some(event.time))
-        };
+        let was_mapped =
+            |source: &&_| self.state.was_mapped_at(source, event.time, &self.options.mapping);
         let target = sources
             .get(fields.namespace.bytes)
-            .filter(is_later)
+            .filter(was_mapped)
             .and_then(|source| self.targets.get(source));
         let Some((target, id)) = target.zip(raw::get(fields.key.bytes, "_id")) else { return true };
         let may_be_a_move = fields.key.items().count() > 1;

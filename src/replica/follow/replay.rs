@@ -76,7 +76,8 @@ impl Replay<'_> {
         let overwrites = options.upserts || tracked.overwrites;
         *version = match (change.what, &*version) {
             (_, Version::Unknown) => return Ok(()),
-            (What::Delete, _) if change.may_be_a_move => Version::Unknown,
+            // A move is a transaction, and its delete names no shard key if the document had none.
+            (What::Delete, _) if change.may_be_a_move || change.may_be_applied => Version::Unknown,
             (What::Delete, _) => Version::Absent,
             (What::Insert(document), Version::Absent) => Version::Present(document.to_vec()),
             (What::Insert(_), _) if change.may_be_applied => Version::Unknown,

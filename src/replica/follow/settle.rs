@@ -54,7 +54,7 @@ impl Replica<'_> {
         }
         (self.state.horizon, self.state.deferred, self.rebuilt) = Default::default();
         for tracked in self.state.collections.values_mut() {
-            (tracked.is_ahead, tracked.since) = (false, None);
+            tracked.is_ahead = false;
         }
         self.load_incomplete().await?;
         self.save_changes().await

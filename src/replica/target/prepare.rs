@@ -270,12 +270,11 @@ impl Replica<'_> {
         }
         trace::note(format_args!("the target {target} was dropped"));
         let load = if is_replaced_anyway { Load::mirror() } else { Load::default() };
-        let Tracked { standing, since, is_incomplete, .. } = *tracked;
+        let Tracked { standing, is_incomplete, .. } = *tracked;
         let source_uuid = tracked.source_uuid.take();
         *tracked = Tracked {
             standing,
             source_uuid,
-            since,
             is_incomplete,
             load: Some(load),
             ..Tracked::default()

@@ -217,3 +217,15 @@ fn unwound_documents_follow_their_array() {
     s.from.delete("c", doc! {});
     once("").ok().counts(&[("deleted", 2)]);
 }
+
+#[test]
+fn a_source_that_has_gone_since_is_not_taken_for_an_empty_one() {
+    let s = pair();
+    s.from.fill(2);
+    let once = || s.once("S.%,T.%", "-CREATE --query '{_id: {$gte: 0}}'");
+    once().ok();
+    s.from.update("c", doc! {}, doc! { "$set": { "a": 1 } });
+    s.from.command(doc! { "drop": "c" });
+    once().fails(5, "was dropped");
+    assert_eq!(s.to.count("c"), 2);
+}

@@ -160,7 +160,7 @@ fn kept_pairs_go_on_when_the_mapping_changes() {
         let s = pair();
         let once =
             |mapping, flags: &str| s.once(mapping, &format!("-CREATE {checkpoint} {flags}")).ok();
-        for name in ["a", "b", "c"] {
+        for name in ["a", "b", "c", "brief"] {
             s.from.insert(name, (0..4).map(|id| doc! { "_id": id }));
         }
         let delete_everywhere =
@@ -169,6 +169,8 @@ fn kept_pairs_go_on_when_the_mapping_changes() {
         delete_everywhere(0);
         once("S.a,T.a;S.b,T.b", "").counts(&[("loaded", 3), ("events", 1)]);
         delete_everywhere(1);
+        s.from.update("brief", doc! {}, doc! { "$set": { "a": 1 } });
+        s.from.command(doc! { "drop": "brief" });
         once("S.%,T.%", "-EXCLUDE S.b").counts(&[("loaded", 2), ("events", 1)]);
         assert_eq!(s.to.count("b"), 3);
         once("S.%,T.%", "").counts(&[("loaded", 2), ("events", 0)]);
