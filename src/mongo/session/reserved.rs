@@ -45,8 +45,15 @@ pub async fn end(server: &Arc<Server>, ids: &[SavedBson]) -> Result<()> {
     let stages =
         [query::stage("$currentOp", own_operations.as_bytes()), query::stage("$match", &theirs)];
     let running = query::with_pipeline(Command::on_database("admin", "aggregate"), &stages, 100);
-    // It is none of the idle sessions, which may be among those to end.
-    let driver = Some(server.client.start_session().causal_consistency(false).await?);
+    // The driver hands out abandoned sessions again, and one of those to end would wait for itself.
+    let mut skipped = Vec::new();
+    let driver = loop {
+        let driver = server.client.start_session().causal_consistency(false).await?;
+        if !ids.contains(&&id_of(&driver)?[..]) {
+            break Some(driver);
+        }
+        skipped.push(driver);
+    };
     let mut session = Session {
         server: server.clone(),
         driver,

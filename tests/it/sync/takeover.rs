@@ -94,3 +94,17 @@ fn a_commit_that_the_network_delays_past_a_kill_fails() {
     eventually("it has arrived", || proxy.answered() == 1);
     assert_eq!(s.to.count("c"), 0);
 }
+
+#[test]
+fn a_run_goes_on_after_a_commit_whose_outcome_it_never_learns() {
+    let [server] = Mongod::replica_set(&[]);
+    let s = Pair { from: place(), to: Place::on(&server) };
+    s.from.fill(3);
+    let interrupted =
+        doc! { "failCommands": ["commitTransaction"], "appName": "mongopipe", "errorCode": 11601 };
+    server.admin(doc! { "configureFailPoint": "failCommand", "mode": { "times": 4 }, "data": interrupted }).unwrap();
+    let mut running = s.to.start(&s.line("S.c,T.c", "-CREATE -ONCE -RETRY retryInterval=0.1"));
+    eventually("it ends", || running.has_ended());
+    running.wait().ok().says("going back");
+    s.assert_mirrored();
+}
