@@ -2,13 +2,28 @@
 
 use super::key::Key;
 use super::session::{Command, Session};
-use super::{Namespace, catalog, fetch};
-use crate::error::Result;
+use super::{Namespace, catalog, classify, fetch};
+use crate::error::{Kind, Result};
 use crate::format::path::Path;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
 
 pub async fn list(session: &mut Session, namespace: &Namespace) -> Result<Vec<Vec<u8>>> {
     fetch::all(session, Command::on(namespace, "listIndexes")).await
+}
+
+/// Leaves out those that are still being built. Such a build may fail, and no event tells of that.
+pub async fn list_finished(session: &mut Session, namespace: &Namespace) -> Result<Vec<Vec<u8>>> {
+    let mut command = Command::on(namespace, "listIndexes");
+    raw::put_bool(&mut command.body, "includeBuildUUIDs", true);
+    let mut listed = match fetch::all(session, command).await {
+        // Not every server that speaks the protocol knows the option.
+        Err(error) if error.kind == Kind::Refused && !classify::can_resume(&error) => {
+            list(session, namespace).await?
+        }
+        listed => listed?,
+    };
+    listed.retain(|index| raw::get(index, "buildUUID").is_none());
+    Ok(listed)
 }
 
 pub fn name_of(index: &[u8]) -> &str {
@@ -104,7 +119,7 @@ pub async fn drop(session: &mut Session, namespace: &Namespace, name: &str) -> R
     let mut command = Command::on(namespace, "dropIndexes");
     raw::put_string(&mut command.body, "index", name);
     match session.alter(command).await.0 {
-        Err(error) if error.has_code(super::classify::code::INDEX_NOT_FOUND) => Ok(()),
+        Err(error) if error.has_code(classify::code::INDEX_NOT_FOUND) => Ok(()),
         dropped => dropped,
     }
 }

@@ -122,7 +122,7 @@ impl Schema {
         if collection.is_view() {
             return Ok(Some(Self::new(collection.options(), &[])));
         }
-        match indexes::list(session, name).await {
+        match indexes::list_finished(session, name).await {
             Err(error) if error.has_code(code::NAMESPACE_NOT_FOUND) => Ok(None),
             listed => Ok(Some(Self::new(collection.options(), &listed?))),
         }

@@ -281,3 +281,27 @@ fn a_pair_that_cannot_be_made_exact_is_not_passed_over() {
     s.once("S.%,T.%", "--merge").ok();
     assert_eq!(s.to.count("b"), 2);
 }
+
+#[test]
+fn an_index_that_is_still_being_built_is_not_copied() {
+    let [server] = Mongod::replica_set(&[]);
+    let s = Pair { from: Place::on(&server), to: place() };
+    s.from.fill(2);
+    let hang = |mode: &str| {
+        server
+            .admin(
+                doc! { "configureFailPoint": "hangAfterStartingIndexBuildUnlocked", "mode": mode },
+            )
+            .unwrap()
+    };
+    hang("alwaysOn");
+    std::thread::scope(|scope| {
+        scope.spawn(|| index(&s.from, "c", doc! { "key": { "a": 1 }, "name": "a" }));
+        let _resume = OnDrop(|| drop(hang("off")));
+        eventually("it is listed", || s.from.index_names("c").len() == 2);
+        s.once("S.%,T.%", "-CREATE").ok();
+        assert_eq!(s.to.index_names("c"), ["_id_"]);
+    });
+    s.once("S.%,T.%", "").ok();
+    s.assert_mirrored();
+}
