@@ -113,7 +113,7 @@ impl Replica<'_> {
         let (old, new) =
             (self.route_at(fields.namespace, event.time)?, self.route_at(fields.to, event.time)?);
         let old = match old {
-            Some(route) => self.has_copy(&route).await?.then_some(route),
+            Some(route) => self.has_copy(&route, &fields).await?.then_some(route),
             None => None,
         };
         let replaces = new
@@ -153,14 +153,17 @@ impl Replica<'_> {
     }
 
     /// Whether the target has a copy of this source's documents. A view is simply dropped.
-    async fn has_copy(&mut self, route: &Route) -> Result<bool> {
+    async fn has_copy(&mut self, route: &Route, event: &Fields<'_>) -> Result<bool> {
+        let is_collection = event.uuid != Value::NULL;
         match self.state.collections.get(&route.source).map(|tracked| tracked.standing) {
             Some(Standing::Followed | Standing::TimeSeries) => Ok(true),
             Some(Standing::Orphaned | Standing::Paused) => Ok(false),
-            Some(Standing::View) | None => match self.ends.describe_target(&route.target).await? {
-                Some(found) if !found.is_view() => Ok(true),
-                _ => self.follow_view(route, None).await.map(|()| false),
-            },
+            Some(Standing::View) => self.follow_view(route, None).await.map(|()| false),
+            // A checkpoint of version 1 has no record of a source that has gone since. That is
+            // reason enough to stop, but not to drop what may be the target's own.
+            None => Ok(self.options.on_drop == OnDrop::Stop
+                && is_collection
+                && self.ends.describe_target(&route.target).await?.is_some_and(|it| !it.is_view())),
         }
     }
 

@@ -13,16 +13,17 @@ use super::side::Side;
 use super::state::{Load, State};
 use super::status::{Gauge, Phase};
 use super::target::prepare::{is_instance, several};
+use super::target::schema::unless_unfit;
 use super::target::{Refusal, Sequence, Target, Write};
 use super::{Replica, verify};
 use crate::error::{Error, Kind, Result, plural};
 use crate::format::json::describe;
 use crate::format::raw::{self, EMPTY_DOCUMENT, Value};
-use crate::mongo::Namespace;
 use crate::mongo::changes::ClusterTime;
 use crate::mongo::query::ReadAt;
 use crate::mongo::session::{Reply, Session};
-use crate::mongo::write::{Order, Statement, Writer, deletion};
+use crate::mongo::write::{Order, Outcome, Statement, Writer, deletion};
+use crate::mongo::{Namespace, catalog};
 use crate::pipeline::{self, Job, OnReject, Reject, Saved, Summary, Tracker};
 use crate::runtime::progress::Progress;
 use crate::runtime::{signal, trace};
@@ -195,7 +196,18 @@ impl Replica<'_> {
         let work = async {
             let session = &mut Session::for_writing(&self.ends.target).await?;
             let mut writer = Writer { session, namespace: &route.target, order: Order::Any };
-            writer.write(Statement::DeleteMany, &[&deletion(|_| {})]).await?.unless_refused()
+            let emptied = writer.write(Statement::DeleteMany, &[&deletion(|_| {})]).await;
+            match unless_unfit(emptied.and_then(Outcome::unless_refused))? {
+                // Server 5.0 deletes from neither.
+                Some(_) if self.options.may_create() => {
+                    catalog::drop_guarded(session, &route.target, &target.uuid_guard).await?;
+                    Err(super::start_over(format!(
+                        "{} had to be dropped to be loaded again",
+                        route.target
+                    )))
+                }
+                refusal => refusal.map_or(Ok(()), Err),
+            }
         };
         self.writer.outside_transaction(&[&route.target], work).await?;
         Ok(Some(Filling::Insert))

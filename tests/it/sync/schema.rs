@@ -305,3 +305,15 @@ fn an_index_that_is_still_being_built_is_not_copied() {
     s.once("S.%,T.%", "").ok();
     s.assert_mirrored();
 }
+
+#[test]
+fn the_drop_of_a_view_leaves_a_collection_of_its_name_alone() {
+    let s = pair();
+    s.from.fill(1);
+    s.from.command(doc! { "create": "v", "viewOn": "c", "pipeline": [] });
+    s.to.insert("v", [doc! {}]);
+    s.once("S.%,T.%", "-CREATE").ok().says("is not copied");
+    s.from.command(doc! { "drop": "v" });
+    s.once("S.%,T.%", "-CREATE --on-drop follow").ok();
+    assert_eq!(s.to.count("v"), 1);
+}
