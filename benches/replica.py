@@ -2,6 +2,7 @@
 
 import os
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -132,11 +133,11 @@ def many(bench: Bench) -> None:
                 (database[name].count_documents({}), *sorted(database[name].index_information())) for name in names
             )
 
-        def create_only() -> None:
+        def create_only(count: int = 200) -> None:
             indexes = [pymongo.IndexModel("no", unique=True), pymongo.IndexModel("customer.name")]
             database = target.client.get_database("many", write_concern=pymongo.WriteConcern("majority"))
             with ThreadPoolExecutor(16) as pool:
-                list(pool.map(lambda number: database[f"c{number}"].create_indexes(indexes), range(200)))
+                list(pool.map(lambda number: database[f"c{number}"].create_indexes(indexes), range(count)))
 
         source, copy = (uri.removesuffix("bench") for uri in (bench.uri, target.uri))
         pipe = f"mongodump --quiet {source} -d many --archive | mongorestore --quiet {copy} --archive"
@@ -154,7 +155,12 @@ def many(bench: Bench) -> None:
             seconds, peak = bench.run(ours)
             saves = target.client.local["oplog.rs"].find({"ns": "bench.checkpoints", "ts": {"$gt": start}})
             written = sum(len(bson.encode(save)) for save in saves)
-            print(f"  {count} collections: {seconds:.1f} s, {peak:.0f} MB, {written / 1e6:.2f} MB of checkpoint writes")
+            clear()
+            started = time.perf_counter()
+            create_only(count)
+            floor = time.perf_counter() - started
+            cost = f"{peak:.0f} MB, {written / 1e6:.2f} MB of checkpoint writes"
+            print(f"  {count} collections: {seconds:.1f} s (floor {floor:.1f} s), {cost}")
         bench.client.drop_database("many")
 
 
